@@ -1,0 +1,114 @@
+//! The ways to forward that are compared.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::interrupt;
+use crate::namespace::Namespace;
+use crate::rig::Rig;
+
+const START_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Linux,
+    Shunt { offload: &'static str },
+    XdpForward,
+    Ceiling,
+}
+
+impl Kind {
+    pub const SHUNT: Self = Self::Shunt { offload: "off" };
+
+    pub fn available() -> Vec<Self> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let peer = env::split_paths(&path).any(|folder| folder.join("xdp-forward").is_file());
+        let always = [Self::Linux, Self::SHUNT, Self::Shunt { offload: "emulated" }];
+        always.into_iter().chain(peer.then_some(Self::XdpForward)).chain([Self::Ceiling]).collect()
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Linux => "Linux".into(),
+            Self::Shunt { offload } => format!("shunt --offload {offload}"),
+            Self::XdpForward => "xdp-forward".into(),
+            Self::Ceiling => "bare redirect".into(),
+        }
+    }
+}
+
+/// Each has a router of its own, so that they can take turns without being set up again.
+pub struct Contender {
+    pub kind: Kind,
+    pub daemon: Option<Daemon>,
+    pub rig: Rig,
+}
+
+impl Contender {
+    pub fn new(kind: Kind, prefixes: u32) -> Result<Self> {
+        let mut rig = Rig::new(prefixes)?;
+        let mut daemon = None;
+        match kind {
+            Kind::Linux => {}
+            Kind::Shunt { offload } => daemon = Some(Daemon::start(&rig.router, offload)?),
+            Kind::XdpForward => drop(rig.router.run("xdp-forward", "load in0 out0")?),
+            Kind::Ceiling => rig.bypass_routing()?,
+        }
+        Ok(Self { kind, daemon, rig })
+    }
+}
+
+/// Runs the `shunt` that was built beside this program.
+pub fn shunt(router: &Namespace, arguments: &str) -> Result<String> {
+    router.run(shunt_path()?, arguments)
+}
+
+fn shunt_path() -> Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name("shunt"))
+}
+
+pub struct Daemon(Child);
+
+impl Daemon {
+    pub fn start(router: &Namespace, offload: &str) -> Result<Self> {
+        let mut command = router.command(shunt_path()?);
+        command.args(["run", "--hook", "xdp", "--offload", offload]).stderr(Stdio::piped());
+        let mut daemon = Self(command.spawn().context("cannot run shunt; build it with make")?);
+        let deadline = Instant::now() + START_LIMIT;
+        while let Err(error) = shunt(router, "sync") {
+            if daemon.0.try_wait()?.is_some() {
+                let said = daemon.0.stderr.take().map(std::io::read_to_string).transpose()?;
+                bail!("shunt ended: {}", said.unwrap_or_default().trim());
+            }
+            if Instant::now() > deadline {
+                return Err(error);
+            }
+            interrupt::sleep(Duration::from_millis(20))?;
+        }
+        Ok(daemon)
+    }
+
+    /// The share of the packets so far that took the fast path.
+    pub fn fast_share(&self, router: &Namespace) -> Result<f64> {
+        let status: Value = serde_json::from_str(&shunt(router, "status --json")?)?;
+        let interfaces = status["interfaces"].as_array().context("status lists no interfaces")?;
+        let total = |path: &str| interfaces.iter().filter_map(|i| i[path].as_f64()).sum::<f64>();
+        Ok(total("fast") / (total("fast") + total("slow")))
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        // Nothing more can be done about one that does not end; its namespace goes with ours.
+        if matches!(self.0.try_wait(), Ok(None)) {
+            let _ = kill_process(Pid::from_child(&self.0), Signal::INT);
+            let _ = self.0.wait();
+        }
+    }
+}

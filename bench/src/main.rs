@@ -1,0 +1,47 @@
+//! The closed-loop benchmark, and the demo that is built from the same rig.
+
+mod contender;
+mod demo;
+mod interrupt;
+mod namespace;
+mod rig;
+mod router;
+mod summary;
+mod traffic;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+shunt_loader::include_abi!();
+
+/// Measures shunt in network namespaces of its own, which touch no real interface.
+#[derive(Parser)]
+#[command(name = "shunt-bench")]
+enum Command {
+    /// Compare routing by Linux, shunt, xdp-forward (if on PATH) and a bare redirect
+    Router(router::Settings),
+    /// A short tour: the plan, the speed-up, and a new route
+    Demo,
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "making namespaces needs root: use sudo");
+    interrupt::catch()?;
+    rig::leave_loop_cpu()?;
+    match command {
+        Command::Router(settings) => router::run(&settings),
+        Command::Demo => demo::run(),
+    }
+}

@@ -1,0 +1,163 @@
+//! A closed loop on one core: frames circle between a router and a tester.
+//!
+//! ```text
+//! tester: out ──▶ in0 :router: out0 ──▶ back :tester, whose XDP program sends them out again
+//! ```
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytemuck::Zeroable;
+use libbpf_rs::{Xdp, XdpFlags};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use shunt_loader::{Knobs, Loaded, Loader, Program, SharedArray};
+
+use crate::namespace::Namespace;
+use crate::traffic::{self, Family, GATEWAY_MAC, INGRESS_MAC, TTL, Traffic};
+use crate::{abi, interrupt};
+
+const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tester.bpf.o"));
+const WARM_UP: Duration = Duration::from_millis(20);
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
+/// Several times what a core can do, so a loop stops by itself if this process does not stop it.
+const BUDGET_PER_SECOND: f64 = 50e6;
+
+/// Ifindexes, the same on both sides: where frames go in, and where they come out.
+const FIRST: u32 = 10;
+const SECOND: u32 = 11;
+
+static LOOP_CPU: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+
+/// Keeps the last CPU for the loop, and moves this process and its children to the others.
+pub fn leave_loop_cpu() -> Result<()> {
+    let mut cpus = sched_getaffinity(None)?;
+    let last = (0..CpuSet::MAX_CPU).rfind(|&cpu| cpus.is_set(cpu)).context("no CPU")?;
+    LOOP_CPU.get_or_init(|| last);
+    if cpus.count() > 1 {
+        cpus.unset(last);
+    }
+    Ok(sched_setaffinity(None, &cpus)?)
+}
+
+pub struct Rig {
+    pub router: Namespace,
+    tester: Namespace,
+    fill_loop: Program,
+    orders: SharedArray<abi::orders>,
+    tally: SharedArray<abi::tally>,
+    /// Whether frames come back routed, or as they went.
+    routes: bool,
+}
+
+impl Rig {
+    /// A plain Linux router with `prefixes` routes of each family.
+    pub fn new(prefixes: u32) -> Result<Self> {
+        let (router, tester) = (Namespace::new()?, Namespace::new()?);
+        tester.sysctl("ipv6/conf/default/disable_ipv6", 1)?;
+        router.sysctl("ipv6/conf/default/accept_dad", 0)?;
+        router.sysctl("ipv6/conf/all/forwarding", 1)?;
+        router.sysctl("ipv4/ip_forward", 1)?;
+        // A new namespace inherits these from the machine.
+        router.sysctl("ipv4/conf/all/rp_filter", 0)?;
+        router.sysctl("ipv4/conf/default/rp_filter", 0)?;
+
+        let mac = |octets: [u8; 6]| octets.map(|octet| format!("{octet:02x}")).join(":");
+        let (ingress, gateway, far) = (mac(INGRESS_MAC), mac(GATEWAY_MAC), tester.path());
+        let mut commands = format!(
+            "link add in0 index {FIRST} address {ingress} up type veth peer out index {FIRST} netns {far}
+             link add out0 index {SECOND} up type veth peer back index {SECOND} netns {far}
+             address add 10.0.0.1/24 dev in0
+             address add 10.0.1.1/24 dev out0
+             address add 2001:db8::1/64 dev in0
+             address add 2001:db8:1::1/64 dev out0
+             neighbour add 10.0.1.2 lladdr {gateway} dev out0
+             neighbour add 2001:db8:1::2 lladdr {gateway} dev out0\n"
+        );
+        for index in 0..prefixes {
+            commands.extend([Family::Ipv4, Family::Ipv6].map(|f| traffic::route(f, index) + "\n"));
+        }
+        router.ip(&commands)?;
+        tester.ip("link set out up\nlink set back up")?;
+        // Plain Linux then gets its frames in batches, as from a NIC.
+        router.run("ethtool", "-K in0 gro on")?;
+
+        let Loaded { programs: [_, fill_loop], maps } =
+            attach(&tester, ["tester", "fill_loop"], SECOND, FIRST)?;
+        let (orders, tally) = (maps.shared("orders")?, maps.shared("tally")?);
+        Ok(Self { router, tester, fill_loop, orders, tally, routes: true })
+    }
+
+    /// Replaces routing by a program that only redirects.
+    pub fn bypass_routing(&mut self) -> Result<()> {
+        self.routes = false;
+        attach(&self.router, ["bare_redirect"], FIRST, SECOND).map(drop)
+    }
+
+    /// Packets a second. Fails if a frame is lost or comes back wrong.
+    pub fn measure(&self, traffic: &Traffic, duration: Duration) -> Result<f64> {
+        let budget = (WARM_UP + duration).as_secs_f64() * BUDGET_PER_SECOND;
+        self.start(traffic, budget as u64)?;
+        let read =
+            |after| interrupt::sleep(after).map(|()| (self.tally.load(0).seen, Instant::now()));
+        let span = read(WARM_UP).and_then(|first| Ok((first, read(duration)?)));
+        let tally = self.stop();
+        let ((first, began), (last, ended)) = span?;
+
+        let lost = u64::from(abi::FRAMES_IN_LOOP).saturating_sub(tally.removed);
+        ensure!(lost == 0, "{lost} of {} frames were lost", abi::FRAMES_IN_LOOP);
+        ensure!(tally.wrong == 0, "{} frames came back with a wrong MAC or TTL", tally.wrong);
+        Ok((last - first) as f64 / (ended - began).as_secs_f64())
+    }
+
+    /// Sends one loopful once, and returns how many frames came through right.
+    pub fn deliver(&self, traffic: &Traffic) -> Result<u64> {
+        self.start(traffic, 0)?;
+        let tally = self.stop();
+        Ok(tally.seen - tally.wrong)
+    }
+
+    fn start(&self, traffic: &Traffic, budget: u64) -> Result<()> {
+        let frame = traffic.frame()?;
+        let (expected_mac, ttl) =
+            if self.routes { (GATEWAY_MAC, TTL - 1) } else { (INGRESS_MAC, TTL) };
+        let Traffic { flows, prefixes, .. } = *traffic;
+        self.tally.store(0, &Zeroable::zeroed());
+        let expected_ttl = ttl.into();
+        self.orders
+            .store(0, &abi::orders { budget, frame, flows, prefixes, expected_mac, expected_ttl });
+        let fill_loop = &self.fill_loop;
+        self.tester.enter(|| {
+            // The loop stays on the CPU that starts it.
+            let mut cpus = CpuSet::new();
+            cpus.set(LOOP_CPU.get().copied().unwrap_or(0));
+            sched_setaffinity(None, &cpus)?;
+            Ok(fill_loop.run(&frame, None).map(drop)?)
+        })
+    }
+
+    fn stop(&self) -> abi::tally {
+        self.orders.store(0, &abi::orders { budget: 0, ..self.orders.load(0) });
+        let deadline = Instant::now() + DRAIN_LIMIT;
+        while self.tally.load(0).removed < abi::FRAMES_IN_LOOP.into() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.tally.load(0)
+    }
+}
+
+/// Loads `names`, and has the first redirect from `ingress` to `egress`.
+fn attach<const N: usize>(
+    namespace: &Namespace,
+    names: [&str; N],
+    ingress: u32,
+    egress: u32,
+) -> Result<Loaded<N>> {
+    namespace.enter(|| {
+        let knobs = Knobs::default().with(abi::KNOB_INJECT_IFINDEX, egress);
+        let loaded = Loader::new(OBJECT, &knobs).load(names)?;
+        loaded.maps.table("way_out")?.set(&0u32, &egress)?;
+        Xdp::new(loaded.programs[0].as_fd()).attach(ingress as i32, XdpFlags::DRV_MODE)?;
+        Ok(loaded)
+    })
+}

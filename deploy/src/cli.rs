@@ -1,0 +1,137 @@
+//! The command line.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use shunt_host::Options;
+use shunt_host::placement::{Hook, Offload};
+use shunt_nic::{PROFILES, Profile};
+
+use crate::config::Config;
+
+/// Makes a Linux router faster with no change to how it is configured.
+#[derive(Parser)]
+#[command(name = "shunt", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Accelerate this network namespace, in the foreground
+    ///
+    /// Ctrl-C removes everything. SIGTERM hands all traffic to Linux but leaves the programs
+    /// attached, so that a restart resets no NIC.
+    Run {
+        #[command(flatten)]
+        setup: Setup,
+    },
+    /// Wait until the fast path reflects every change made so far
+    Sync {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show the stages, where each would run and why; changes nothing
+    Plan {
+        #[command(flatten)]
+        setup: Setup,
+        /// Plan as though every port were on this SmartNIC
+        #[arg(long, value_name = "PROFILE", value_parser = profile())]
+        nic: Option<&'static Profile>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show each interface's hook and packets, and the traffic counters
+    Status {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Say why traffic is not accelerated, or follow one packet through the real programs
+    #[command(after_help = crate::packet::SYNTAX)]
+    Explain {
+        /// For example: iif eth0 from 192.0.2.1 to 198.51.100.1 dport 443
+        packet: Vec<String>,
+        /// The hook to assume when no daemon runs
+        #[arg(long, default_value_t, value_parser = choice::<Hook>(Hook::WORDS))]
+        hook: Hook,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop the daemon if there is one, and remove everything
+    Stop {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check what this kernel and its interfaces allow
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+pub struct Setup {
+    /// The interfaces to take packets from [default: all, also those that appear later]
+    #[arg(value_name = "IFACE")]
+    interfaces: Vec<String>,
+    /// Where the NIC stages run [default: auto]
+    #[arg(long, value_name = "MODE", value_parser = choice::<Offload>(Offload::WORDS))]
+    offload: Option<Offload>,
+    /// Where to attach; xdp forces native XDP, also on veth [default: auto]
+    #[arg(long, value_parser = choice::<Hook>(Hook::WORDS))]
+    hook: Option<Hook>,
+    /// A TOML file with these settings; the command line overrides it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Setup {
+    pub fn options(&self) -> anyhow::Result<Options> {
+        let file = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        Ok(Options {
+            interfaces: if self.interfaces.is_empty() {
+                file.interfaces
+            } else {
+                self.interfaces.clone()
+            },
+            offload: self.offload.unwrap_or(file.offload),
+            hook: self.hook.unwrap_or(file.hook),
+            nic: None,
+        })
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// Wrong usage that only shows after the arguments have been parsed.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+fn choice<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = String> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse())
+}
+
+fn profile() -> impl TypedValueParser<Value = &'static Profile> {
+    PossibleValuesParser::new(PROFILES.map(|profile| profile.name))
+        .try_map(|name| Profile::named(&name).ok_or("no such profile"))
+}

@@ -1,0 +1,43 @@
+//! The commands that report, or that talk to the daemon.
+
+mod doctor;
+mod explain;
+mod plan;
+mod status;
+mod stop;
+
+use anyhow::{Result, bail};
+use shunt_host::Error;
+
+pub use doctor::doctor;
+pub use explain::explain;
+pub use plan::plan;
+pub use status::status;
+pub use stop::stop;
+
+use crate::cli::Format;
+use crate::control::{Client, Request};
+use crate::output::report;
+
+pub fn sync(format: Format) -> Result<()> {
+    daemon()?.call::<()>(Request::Sync)?;
+    report(format, &serde_json::json!({ "synced": true }), |_| Vec::new())
+}
+
+fn daemon() -> Result<Client> {
+    if let Some(client) = Client::connect()? {
+        return Ok(client);
+    }
+    let problem = "no shunt daemon is running in this network namespace";
+    match shunt_host::leftovers().unwrap_or_default().as_slice() {
+        [] => bail!(Error::remediable(problem, "shunt run")),
+        names => bail!(Error::remediable(
+            format!(
+                "{problem}; its programs are still on {}, and pass everything to Linux once \
+                     their lease has ended",
+                names.join(", ")
+            ),
+            "shunt run to take them over, or shunt stop to remove them",
+        )),
+    }
+}

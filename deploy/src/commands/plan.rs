@@ -1,0 +1,47 @@
+use anyhow::Result;
+use shunt_host::placement::{Attach, InterfacePlan, Place};
+use shunt_host::{Options, Plan};
+use shunt_nic::Profile;
+
+use crate::cli::{Format, Setup};
+use crate::output::{obstacle_lines, report, table};
+
+pub fn plan(setup: &Setup, nic: Option<&'static Profile>, format: Format) -> Result<()> {
+    report(format, &shunt_host::plan(&Options { nic, ..setup.options()? })?, describe)
+}
+
+fn describe(plan: &Plan) -> Vec<String> {
+    let mut lines = Vec::new();
+    for interface in plan.interfaces.iter().filter(|interface| interface.selected) {
+        let name = &interface.name;
+        match &interface.left_to_linux {
+            Some(why) => lines.extend(obstacle_lines("", &format!("{name}: left to Linux: "), why)),
+            None => lines.push(format!("{name}: XDP, offload {}", interface.offload)),
+        }
+        if matches!(interface.attach, Attach::Xdp | Attach::Idle) {
+            lines.extend(stages(interface));
+        }
+    }
+    let held = plan.interfaces.iter().filter(|interface| !interface.stages.is_empty());
+    let obstacles: usize =
+        held.map(|interface| interface.ingress.len() + interface.egress.len()).sum();
+    if obstacles + plan.everywhere.len() + plan.partial.len() > 0 {
+        lines.extend([
+            String::new(),
+            "Some traffic stays with Linux: `shunt explain` says why.".into(),
+        ]);
+    }
+    lines
+}
+
+fn stages(interface: &InterfacePlan) -> Vec<String> {
+    let rows = interface.stages.iter().map(|placed| {
+        let place = match placed.place {
+            Place::Nic => "NIC",
+            Place::Host => "host",
+            Place::Linux => "Linux",
+        };
+        [placed.stage.name().into(), place.into(), placed.reason.clone()]
+    });
+    table("  ", &[], &rows.collect::<Vec<_>>())
+}

@@ -1,0 +1,64 @@
+//! The lock and the socket of one network namespace.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::{FlockOperation, flock};
+
+const DIRECTORY: &str = "/run/shunt";
+
+/// Whoever has this may change shunt's programs in the namespace.
+pub struct Runtime {
+    _lock: File,
+    socket: PathBuf,
+}
+
+impl Runtime {
+    /// `None` if another process has it.
+    pub fn claim() -> Result<Option<Self>> {
+        let socket = socket_path()?;
+        let lock = lock(&socket.with_extension("lock"));
+        let lock = lock.with_context(|| format!("cannot keep state in {DIRECTORY}"))?;
+        Ok(lock.map(|lock| Self { _lock: lock, socket }))
+    }
+
+    pub fn listen(&self) -> Result<UnixListener> {
+        // One that a killed daemon left; if it cannot go, binding says so.
+        let _ = fs::remove_file(&self.socket);
+        UnixListener::bind(&self.socket)
+            .with_context(|| format!("cannot listen on {}", self.socket.display()))
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        // What cannot be removed does no harm: the next holder replaces it.
+        let _ = fs::remove_file(&self.socket);
+        let _ = fs::remove_file(self.socket.with_extension("lock"));
+    }
+}
+
+/// Named by the namespace's cookie, which unlike its inode number is never reused.
+pub fn socket_path() -> Result<PathBuf> {
+    let cookie = shunt_host::probe::namespace_cookie()?;
+    Ok(Path::new(DIRECTORY).join(format!("{cookie}.sock")))
+}
+
+fn lock(path: &Path) -> io::Result<Option<File>> {
+    DirBuilder::new().recursive(true).mode(0o700).create(DIRECTORY)?;
+    loop {
+        let file = File::options().create(true).append(true).mode(0o600).open(path)?;
+        match flock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Err(rustix::io::Errno::WOULDBLOCK) => return Ok(None),
+            other => other?,
+        }
+        // The last holder may have removed the file between our opening and locking it.
+        if file.metadata()?.nlink() > 0 {
+            return Ok(Some(file));
+        }
+    }
+}

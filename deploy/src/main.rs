@@ -1,0 +1,34 @@
+//! The `shunt` command and daemon.
+
+mod cli;
+mod commands;
+mod config;
+mod control;
+mod daemon;
+mod output;
+mod packet;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run { setup } => setup.options().and_then(daemon::run),
+        Command::Sync { format } => commands::sync(format),
+        Command::Plan { setup, nic, format } => commands::plan(&setup, nic, format),
+        Command::Status { format } => commands::status(format),
+        Command::Explain { packet, hook, format } => commands::explain(&packet, hook, format),
+        Command::Stop { format } => commands::stop(format),
+        Command::Doctor { format } => commands::doctor(format),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&error);
+            ExitCode::from(if error.is::<cli::Usage>() { 2 } else { 1 })
+        }
+    }
+}

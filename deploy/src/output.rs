@@ -1,0 +1,69 @@
+//! What the commands print.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+use shunt_host::graph::Obstacle;
+
+use crate::cli::Format;
+
+/// Prints `value` as JSON, or as the lines that `describe` gives.
+pub fn report<T: Serialize>(
+    format: Format,
+    value: &T,
+    describe: impl FnOnce(&T) -> Vec<String>,
+) -> Result<()> {
+    let lines =
+        if format.json { vec![serde_json::to_string_pretty(value)?] } else { describe(value) };
+    let text: String = lines.iter().map(|line| printable(line) + "\n").collect();
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn complain(error: &anyhow::Error) {
+    // With nowhere to write to, the exit status still tells.
+    let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+}
+
+/// Names come from the kernel, and must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\n' => "\n".into(),
+        _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+/// Lines up columns, to the right for those in `numeric`.
+pub fn table<const N: usize>(indent: &str, numeric: &[usize], rows: &[[String; N]]) -> Vec<String> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
+            if numeric.contains(&column) {
+                format!("{cell:>width$}")
+            } else {
+                format!("{cell:width$}")
+            }
+        });
+        format!("{indent}{}", cells.collect::<Vec<_>>().join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// With commas between thousands.
+pub fn grouped(number: u64) -> String {
+    let digits = number.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
+/// `lead` and the obstacle, and under it the remedy.
+pub fn obstacle_lines(indent: &str, lead: &str, obstacle: &Obstacle) -> Vec<String> {
+    let remedy = obstacle.remedy.iter().map(|remedy| format!("{indent}  try: {remedy}"));
+    [format!("{indent}{lead}{obstacle}")].into_iter().chain(remedy).collect()
+}

@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    shunt_toolchain::generate_abi("bpf/abi.h")
+}

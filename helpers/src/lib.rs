@@ -1,0 +1,13 @@
+//! The mirrors behind the BPF lookups in `bpf/`. Linux stays the only source of truth: a mirror
+//! holds just what no BPF helper tells.
+
+mod keys;
+mod mirror;
+mod neighbour;
+mod route;
+
+pub use keys::Hop;
+pub use neighbour::{Freshness, NeighbourMirror};
+pub use route::{Limit, RouteMirror, RouteTables, Source};
+
+shunt_loader::include_abi!();

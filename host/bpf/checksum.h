@@ -1,0 +1,12 @@
+/* Internet checksums. */
+#pragma once
+
+#include "toolchain/include/base.h"
+
+/* The ones' complement sum of a few 32-bit words, from their plain sum, which is below 2^44. */
+static __always_inline __u16 fold_checksum(__u64 sum)
+{
+	sum = (sum & 0xffff) + (sum >> 16);
+	sum = (sum & 0xffff) + (sum >> 16);
+	return sum + (sum >> 16);
+}

@@ -1,0 +1,103 @@
+/* The route stage. It decides first and changes the frame last, so Linux gets the rest untouched.
+ */
+#pragma once
+
+#include "host/bpf/ipv4.h"
+#include "host/bpf/ipv6.h"
+#include "host/bpf/resolve.h"
+#include "host/bpf/veth.h"
+
+/* The slot by which a dry run's frame would have left. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} dry_run_egress SEC(".maps");
+
+static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *packet,
+					    const struct next_hop *hop, __u8 family)
+{
+	__u32 verdict = XDP_TX;
+	__u32 *macs;
+	int padding;
+
+	if (KNOB(KNOB_DRY_RUN)) {
+		__u32 zero = 0, slot = hop->slot;
+
+		bpf_map_update_elem(&dry_run_egress, &zero, &slot, BPF_ANY);
+	}
+	if (likely(hop->slot != packet->slot)) {
+		verdict = bpf_redirect_map(&egress, hop->slot, XDP_PASS);
+		if (unlikely(verdict != XDP_REDIRECT))
+			return REASON_EGRESS_DEVICE;
+	}
+
+	/* As pskb_trim_rcsum() does on receipt. */
+	padding = frame_end(ctx) - frame_start(ctx) - ETH_HLEN - packet->length;
+	if (unlikely(padding) && bpf_xdp_adjust_tail(ctx, -padding))
+		return REASON_BAD_HEADER;
+
+	macs = frame_start(ctx);
+	if (unlikely((void *)macs + ETH_HLEN + sizeof(struct iphdr) > frame_end(ctx)))
+		return REASON_BAD_HEADER;
+	for (int i = 0; i < 3; i++)
+		macs[i] = hop->macs[i];
+	if (family == AF_INET)
+		ipv4_take_hop((void *)macs + ETH_HLEN);
+	else
+		((struct ipv6hdr *)((void *)macs + ETH_HLEN))->hop_limit--;
+	packet->verdict = verdict;
+	return REASON_FAST;
+}
+
+static __always_inline enum reason forward(struct xdp_md *ctx, const struct port *port,
+					   struct packet *packet, __u8 family)
+{
+	void *data = frame_start(ctx), *end = frame_end(ctx);
+	const struct prefix *prefix = &packet->prefix;
+	struct cached_route *route;
+	struct cache_pair *pair;
+	enum reason reason;
+	struct flow flow;
+	__u64 identity;
+	bool plain;
+
+	reason = READ_ONCE(port_family(port, family)->ingress_hold);
+	if (unlikely(reason))
+		return reason;
+	if (unlikely(data + ETH_HLEN > end || !port_is_addressed(port, data)))
+		return REASON_OTHER_MAC;
+
+	flow.family = family;
+	reason = family == AF_INET ? ipv4_admit(data, end, packet, &flow)
+				   : ipv6_admit(data, end, packet, &flow);
+	if (unlikely(reason))
+		return reason;
+	flow.ports = read_ports(data, end, prefix);
+	plain = has_ports(prefix) && flow.protocol == prefix->protocol &&
+		prefix->l4_offset + sizeof(flow.ports) <= ETH_HLEN + packet->length;
+
+	if (KNOB(KNOB_VETH)) {
+		reason = veth_check(ctx, packet, &flow);
+		if (unlikely(reason))
+			return reason;
+	}
+
+	pair = cache_pair_of(packet);
+	if (unlikely(!pair))
+		return REASON_CATCHING_UP;
+	identity = cache_identity(packet, &flow, plain);
+	route = &pair->ways[0];
+	if (unlikely(!cache_matches(route, &flow, identity)) &&
+	    !cache_matches(++route, &flow, identity)) {
+		route = cache_victim(pair, identity);
+		reason = resolve(ctx, port, packet, &flow, plain, &route->hop);
+		/* A nudge is for this packet alone. */
+		cache_keep(route, &flow, reason == REASON_STALE_NEIGHBOUR ? 0 : identity, reason);
+	}
+
+	if (unlikely(packet->length > route->hop.mtu))
+		return (__u8)route->identity;
+	return transmit(ctx, packet, &route->hop, family);
+}

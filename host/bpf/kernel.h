@@ -1,0 +1,94 @@
+/* The few kernel structures that shunt reads, relocated by CO-RE. */
+#pragma once
+
+#include "toolchain/include/base.h"
+#include <bpf/bpf_core_read.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct hlist_node {
+	struct hlist_node *next;
+};
+
+struct hlist_head {
+	struct hlist_node *first;
+};
+
+struct nf_hook_entry {
+	void *hook;
+};
+
+struct nf_hook_entries {
+	__u16 num_hook_entries;
+	struct nf_hook_entry hooks[];
+};
+
+struct netns_nf {
+	struct nf_hook_entries *hooks_ipv4[5];
+	struct nf_hook_entries *hooks_ipv6[5];
+};
+
+struct netns_nftables {
+	unsigned int base_seq;
+	__u8 gencursor;
+};
+
+struct netns_xfrm {
+	unsigned int policy_count[6];
+	__u8 policy_default[3];
+};
+
+struct netns_bpf {
+	void *run_array[2];
+};
+
+struct net {
+	struct hlist_head *dev_index_head;
+	struct netns_nf nf;
+	struct netns_nftables nft;
+	struct netns_xfrm xfrm;
+	struct netns_bpf bpf;
+};
+
+struct net_device {
+	int ifindex;
+	struct hlist_node index_hlist;
+	void *rx_handler;
+	struct nf_hook_entries *nf_hooks_ingress;
+	struct nf_hook_entries *nf_hooks_egress;
+};
+
+struct nsproxy {
+	struct net *net_ns;
+};
+
+struct task_struct {
+	struct nsproxy *nsproxy;
+};
+
+struct sk_buff {
+	__u8 ip_summed : 2;
+	__u32 vlan_all;
+};
+
+struct sk_buff_list {
+	struct sk_buff *next;
+};
+
+struct veth_xdp_buff {
+	struct sk_buff *skb;
+};
+
+/* Stands for any 32-bit word, since a cast needs the name of a structure. */
+struct in_addr___word {
+	__u32 s_addr;
+};
+
+#pragma clang attribute pop
+
+/* Call these only where KNOB_KERNEL_CASTS is set. */
+extern void *bpf_cast_to_kern_ctx(void *ctx) __ksym __weak;
+extern void *bpf_rdonly_cast(const void *object, __u32 btf_id) __ksym __weak;
+
+#define kernel_cast(address, type)                                                                 \
+	((type *)bpf_rdonly_cast((const void *)(address), bpf_core_type_id_kernel(type)))

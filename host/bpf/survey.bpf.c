@@ -1,0 +1,153 @@
+/*
+ * Reads what netlink does not tell about the caller's network namespace. These programs are never
+ * attached: the daemon runs them with BPF_PROG_TEST_RUN.
+ */
+#include "host/bpf/abi.h"
+#include "host/bpf/kernel.h"
+
+#define NF_INET_PRE_ROUTING 0
+#define NF_INET_FORWARD 2
+#define NF_INET_POST_ROUTING 4
+
+#define XFRM_POLICY_OUT 1
+#define XFRM_POLICY_FWD 2
+#define XFRM_USERPOLICY_ACCEPT 2
+
+#define NETNS_BPF_FLOW_DISSECTOR 0
+#define NETDEV_HASHENTRIES 256
+#define MAX_DEVICES_IN_BUCKET 256
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct survey);
+} survey SEC(".maps");
+
+static __always_inline struct net *own_namespace(void)
+{
+	struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+
+	return BPF_CORE_READ(task, nsproxy, net_ns);
+}
+
+static __noinline void name_hooks(struct nf_hook_entries *entries, struct survey_hooks *out)
+{
+	__u64 count = entries ? BPF_CORE_READ(entries, num_hook_entries) : 0;
+	void *entry = (void *)entries + bpf_core_field_offset(struct nf_hook_entries, hooks);
+
+	out->count = count;
+	for (__u64 i = 0; i < SURVEY_MAX_HOOKS && i < count; i++) {
+		__u64 function = (__u64)BPF_CORE_READ((struct nf_hook_entry *)entry, hook);
+
+		bpf_snprintf((char *)out->names[i], SURVEY_NAME_SIZE, "%ps", &function,
+			     sizeof(function));
+		entry += bpf_core_type_size(struct nf_hook_entry);
+	}
+}
+
+static __always_inline void find_generation(struct net *net, struct survey *out)
+{
+	const __u8 first_byte[4] = {0xff};
+	__u32 word = 0;
+
+	if (bpf_core_field_exists(net->nft.base_seq)) {
+		out->generation_address = (__u64)&net->nft.base_seq;
+		out->generation_mask = 0xffffffff;
+	} else if (bpf_core_field_exists(net->nft.gencursor)) {
+		out->generation_address = (__u64)&net->nft.gencursor;
+		out->generation_mask = *(const __u32 *)first_byte;
+	}
+	bpf_probe_read_kernel(&word, sizeof(word), (void *)out->generation_address);
+	out->generation = word & out->generation_mask;
+}
+
+SEC("xdp")
+int survey_namespace(void *ctx __attribute__((unused)))
+{
+	struct net *net = own_namespace();
+	__u32 zero = 0;
+	struct survey *out = bpf_map_lookup_elem(&survey, &zero);
+
+	if (!out)
+		return 0;
+	out->valid = net != NULL;
+	out->jiffies = bpf_jiffies64();
+	out->veth_shows_skb = bpf_core_field_exists(struct veth_xdp_buff, skb);
+	out->flow_dissector = BPF_CORE_READ(net, bpf.run_array[NETNS_BPF_FLOW_DISSECTOR]) != NULL;
+	find_generation(net, out);
+
+	if (bpf_core_field_exists(net->xfrm)) {
+		out->ipsec_policies = BPF_CORE_READ(net, xfrm.policy_count[XFRM_POLICY_OUT]) +
+				      BPF_CORE_READ(net, xfrm.policy_count[XFRM_POLICY_FWD]);
+		out->ipsec_blocks_by_default =
+			BPF_CORE_READ(net, xfrm.policy_default[XFRM_POLICY_OUT]) !=
+				XFRM_USERPOLICY_ACCEPT ||
+			BPF_CORE_READ(net, xfrm.policy_default[XFRM_POLICY_FWD]) !=
+				XFRM_USERPOLICY_ACCEPT;
+	}
+
+	if (bpf_core_field_exists(net->nf)) {
+		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv4[NF_INET_PRE_ROUTING]), &out->ipv4[0]);
+		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv4[NF_INET_FORWARD]), &out->ipv4[1]);
+		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv4[NF_INET_POST_ROUTING]), &out->ipv4[2]);
+		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv6[NF_INET_PRE_ROUTING]), &out->ipv6[0]);
+		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv6[NF_INET_FORWARD]), &out->ipv6[1]);
+		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv6[NF_INET_POST_ROUTING]), &out->ipv6[2]);
+	}
+	return 0;
+}
+
+static __always_inline int device_facts(struct net_device *dev)
+{
+	int facts = DEVICE_FOUND;
+
+	if (BPF_CORE_READ(dev, rx_handler))
+		facts |= DEVICE_RX_HANDLER;
+	if (bpf_core_field_exists(dev->nf_hooks_ingress) && BPF_CORE_READ(dev, nf_hooks_ingress))
+		facts |= DEVICE_NETFILTER_INGRESS;
+	if (bpf_core_field_exists(dev->nf_hooks_egress) && BPF_CORE_READ(dev, nf_hooks_egress))
+		facts |= DEVICE_NETFILTER_EGRESS;
+	return facts;
+}
+
+/* The frame starts with an ifindex, which is looked up as dev_get_by_index_rcu() does. */
+SEC("xdp")
+int survey_device(struct xdp_md *ctx)
+{
+	struct net *net = own_namespace();
+	int *ifindex = frame_start(ctx);
+	struct hlist_head *bucket;
+	struct hlist_node *node;
+
+	if ((void *)(ifindex + 1) > frame_end(ctx))
+		return 0;
+	bucket = BPF_CORE_READ(net, dev_index_head) + (__u32)*ifindex % NETDEV_HASHENTRIES;
+	node = BPF_CORE_READ(bucket, first);
+	for (int i = 0; node && i < MAX_DEVICES_IN_BUCKET; i++) {
+		struct net_device *dev =
+			(void *)node - bpf_core_field_offset(struct net_device, index_hlist);
+
+		if (BPF_CORE_READ(dev, ifindex) == *ifindex)
+			return device_facts(dev);
+		node = BPF_CORE_READ(node, next);
+	}
+	return 0;
+}
+
+/* The frame starts with an IPv4 source and destination; returns the gateway for them from lo. */
+SEC("xdp")
+int survey_gateway(struct xdp_md *ctx)
+{
+	struct bpf_fib_lookup fib = {.family = AF_INET, .ifindex = ctx->ingress_ifindex};
+	__be32 *addresses = frame_start(ctx);
+
+	if ((void *)(addresses + 2) > frame_end(ctx))
+		return 0;
+	fib.ipv4_src = addresses[0];
+	fib.ipv4_dst = addresses[1];
+	bpf_fib_lookup(ctx, &fib, sizeof(fib), 0);
+	return fib.ipv4_dst;
+}
+
+char survey_license[] SEC("license") = "Dual MIT/GPL";

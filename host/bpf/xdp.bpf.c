@@ -1,0 +1,96 @@
+/* The host program. Knobs choose its stages at load time. */
+#include "nic/bpf/count.h"
+#include "nic/bpf/hash.h"
+#include "monitor-primitive/bpf/sketch.h"
+#include "host/bpf/forward.h"
+#include "host/bpf/guard.h"
+
+/* From the NIC's object, joined by the linker. */
+extern __hidden int nic_stages(struct xdp_md *ctx);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, CLASS_COUNT);
+	__type(key, __u32);
+	__type(value, struct counter);
+} host_counters SEC(".maps");
+
+static __always_inline bool strip_prefix(struct xdp_md *ctx, struct prefix *prefix)
+{
+	struct prefix *front = frame_start(ctx);
+
+	if ((void *)(front + 1) > frame_end(ctx) || front->tag != (__u32)KNOB(KNOB_PREFIX_TAG) ||
+	    front->version != PREFIX_VERSION)
+		return false;
+	*prefix = *front;
+	return !bpf_xdp_adjust_head(ctx, sizeof(*prefix));
+}
+
+static __always_inline enum reason why_not_routable(struct xdp_md *ctx)
+{
+	struct ethhdr *eth = frame_start(ctx);
+
+	if ((void *)(eth + 1) > frame_end(ctx))
+		return REASON_NOT_IP;
+	if (is_vlan(eth->h_proto))
+		return REASON_VLAN;
+	if (eth->h_proto == bpf_htons(ETH_P_IP) || eth->h_proto == bpf_htons(ETH_P_IPV6))
+		return REASON_BAD_HEADER;
+	return REASON_NOT_IP;
+}
+
+static __always_inline enum reason route(struct xdp_md *ctx, const struct port *port,
+					 struct packet *packet)
+{
+	const struct prefix *prefix = &packet->prefix;
+	enum reason reason;
+
+	if (unlikely(prefix->l3_offset != ETH_HLEN ||
+		     !(prefix->flags & (PREFIX_IPV4 | PREFIX_IPV6))))
+		return why_not_routable(ctx);
+
+	packet->now = bpf_jiffies64();
+	reason = guard(packet->now, &packet->epoch);
+	if (unlikely(reason))
+		return reason;
+
+	if (prefix->flags & PREFIX_IPV4)
+		return KNOB(KNOB_ROUTE_IPV4) ? forward(ctx, port, packet, AF_INET)
+					     : REASON_FORWARDING_OFF;
+	return KNOB(KNOB_ROUTE_IPV6) ? forward(ctx, port, packet, AF_INET6) : REASON_FORWARDING_OFF;
+}
+
+SEC("xdp")
+int shunt_xdp(struct xdp_md *ctx)
+{
+	struct packet packet = {.verdict = XDP_PASS};
+	enum reason reason = REASON_FAST;
+	const struct port *port;
+
+	if (KNOB(KNOB_EMULATE_NIC)) {
+		int verdict = nic_stages(ctx);
+
+		if (verdict != XDP_PASS)
+			return verdict;
+	}
+
+	if (!KNOB(KNOB_EXPECT_PREFIX))
+		parse(frame_start(ctx), frame_end(ctx), &packet.prefix);
+	else if (unlikely(!strip_prefix(ctx, &packet.prefix)))
+		reason = REASON_NO_PREFIX;
+	if (KNOB(KNOB_HOST_HASH))
+		hash_flow(frame_start(ctx), frame_end(ctx), &packet.prefix);
+	if (KNOB(KNOB_HOST_COUNT))
+		count(&host_counters, false, &packet.prefix, frame_end(ctx) - frame_start(ctx));
+	sketch_add(&packet.prefix);
+
+	port = port_find(ctx->ingress_ifindex, &packet.slot);
+	if (unlikely(!port))
+		return XDP_PASS;
+	if (likely(!reason))
+		reason = route(ctx, port, &packet);
+	port_count(packet.slot, reason);
+	return packet.verdict;
+}
+
+char host_license[] SEC("license") = "Dual MIT/GPL";

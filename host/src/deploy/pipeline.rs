@@ -1,0 +1,147 @@
+//! One deployment: its maps, its programs and their hooks.
+
+use serde::{Deserialize, Serialize};
+use shunt_helpers::{Freshness, Hop, NeighbourMirror, RouteMirror};
+use shunt_loader::{Loaded, SharedArray};
+use shunt_monitor::{Counters, Sketch};
+use shunt_nic::Firmware;
+
+use super::CONTROL_MAP;
+use super::attachments::Attachments;
+use super::ports::{self, PortTable};
+use super::programs::Programs;
+use super::variant::Variant;
+use crate::graph::Port;
+use crate::placement::{Hook, InterfacePlan};
+use crate::probe::Kernel;
+use crate::{Graph, InterfaceStatus, PerFamily, Plan, Reason, Result, abi};
+
+const LEASE_SECONDS: u64 = 2;
+
+pub struct Pipeline {
+    programs: Programs,
+    ports: PortTable,
+    routes: RouteMirror,
+    neighbours: NeighbourMirror,
+    control: SharedArray<abi::control>,
+    attachments: Attachments,
+    hz: u64,
+}
+
+/// What the programs did with one frame.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trace {
+    /// Why it went to Linux; `None` on the fast path.
+    pub reason: Option<Reason>,
+    /// Where it left on the fast path.
+    pub egress: Option<String>,
+    /// As it left, or as Linux got it.
+    pub frame: Vec<u8>,
+}
+
+impl Pipeline {
+    /// Attaches nothing, and has no lease yet.
+    pub fn new(kernel: &Kernel, survey: &abi::survey) -> Result<Self> {
+        let programs = Programs::new(kernel, survey)?;
+        Ok(Self {
+            ports: PortTable::open(&programs.maps)?,
+            routes: RouteMirror::open(&programs.maps)?,
+            neighbours: NeighbourMirror::open(&programs.maps)?,
+            control: programs.maps.shared(CONTROL_MAP)?,
+            attachments: Attachments::default(),
+            hz: kernel.hz,
+            programs,
+        })
+    }
+
+    /// Puts the largest programs before the verifier.
+    pub fn load_samples(&mut self) -> Result<()> {
+        let fused =
+            Variant { routes: PerFamily::from_fn(|_| true), veth: true, ..Default::default() };
+        let firmware = Some(Firmware { hash: true, count: true });
+        self.programs.get(fused)?;
+        self.programs.get(Variant { firmware, emulated: true, ..fused }).map(drop)
+    }
+
+    pub fn fill_tables(&mut self, graph: &Graph) -> Result<()> {
+        self.routes.replace(&graph.tables)?;
+        self.ports.replace(graph)
+    }
+
+    pub fn update_neighbours(&mut self, changes: &[(Hop, Option<Freshness>)]) -> Result<()> {
+        Ok(changes.iter().try_for_each(|&(hop, state)| self.neighbours.update(hop, state))?)
+    }
+
+    /// Declares the tables good for `generation`, and forgets cached routes if `routing_changed`.
+    pub fn publish(&self, generation: u32, routing_changed: bool) {
+        let control = self.control.load(0);
+        let epoch = control.epoch.wrapping_add(routing_changed.into());
+        self.control.store(0, &abi::control { generation, epoch, ..control });
+    }
+
+    /// `read_at` is the jiffy before the configuration was read, so a pause since then counts.
+    pub fn renew_lease(&self, read_at: u64) {
+        self.set_lease_end(read_at + LEASE_SECONDS * self.hz);
+    }
+
+    pub fn end_lease(&self) {
+        self.set_lease_end(0);
+    }
+
+    fn set_lease_end(&self, lease_end: u64) {
+        self.control.store(0, &abi::control { lease_end, ..self.control.load(0) });
+    }
+
+    /// Notes in `plan` where it fails, and returns whether any hook changed.
+    pub fn attach(&mut self, graph: &Graph, plan: &mut Plan) -> Result<bool> {
+        self.attachments.apply(graph, plan, &mut self.programs, &self.ports)
+    }
+
+    pub fn counters(&self) -> Result<Counters> {
+        Ok(Counters::read(&self.programs.maps)?)
+    }
+
+    pub fn flows(&self) -> Result<u64> {
+        Ok(Sketch::read(&self.programs.maps)?.estimate())
+    }
+
+    pub fn interface_status(&self, port: &Port, plan: &InterfacePlan) -> Result<InterfaceStatus> {
+        let attached = port.link.xdp.as_ref().and_then(|program| self.programs.by_id(program.id));
+        let paths = self.ports.paths(plan.ifindex)?;
+        Ok(InterfaceStatus {
+            name: plan.name.clone(),
+            hook: attached.map(|_| Hook::Xdp),
+            offload: attached.map(|_| plan.offload),
+            instructions: attached.map(|(_, program)| program.instructions),
+            left_to_linux: plan.left_to_linux.clone(),
+            fast: paths.fast,
+            slow: paths.slow.values().sum(),
+            slow_by_reason: paths.slow,
+        })
+    }
+
+    /// Runs `frame` through the program of `port`, and neither sends nor counts it.
+    pub fn trace(
+        &self,
+        graph: &Graph,
+        port: &Port,
+        plan: &InterfacePlan,
+        frame: &[u8],
+    ) -> Result<Trace> {
+        let Loaded { programs: [program], maps } =
+            self.programs.dry_run(Variant::of(port, plan))?;
+        let (_, frame) = program.run(frame, Some(plan.ifindex))?;
+
+        let (stats, way_out) =
+            (maps.table("port_stats")?, maps.table::<u32, u32>("dry_run_egress")?);
+        let paths = self.ports.slot(plan.ifindex).map(|slot| ports::read_paths(&stats, slot));
+        let paths = paths.transpose()?.unwrap_or_default();
+        if paths.fast == 0 {
+            let reason = paths.slow.into_keys().next().unwrap_or(Reason::IngressDevice);
+            return Ok(Trace { reason: Some(reason), egress: None, frame });
+        }
+        let slot = way_out.get(&0)?;
+        let egress = graph.ports.iter().find(|port| self.ports.slot(port.link.ifindex) == slot);
+        Ok(Trace { reason: None, egress: egress.map(|port| port.link.name.clone()), frame })
+    }
+}

@@ -1,0 +1,75 @@
+//! Loads the variants of the host program around one set of maps.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use bytemuck::Zeroable;
+use rustix::rand::{GetRandomFlags, getrandom};
+use shunt_loader::{Loaded, Loader, Maps, Program};
+use shunt_nic::Secrets;
+
+use super::PROGRAM_NAME;
+use super::variant::{Constants, Variant};
+use crate::error::Doing;
+use crate::probe::Kernel;
+use crate::{Result, abi};
+
+const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pipeline.bpf.o"));
+const CACHE_MAP: &str = "route_cache";
+/// The maps that packets write to.
+const WRITTEN_MAPS: [&str; 6] =
+    ["host_counters", "nic_counters", "sketch", "port_stats", "dry_run_egress", CACHE_MAP];
+
+pub struct Programs {
+    pub maps: Maps,
+    constants: Constants,
+    loaded: BTreeMap<Variant, Program>,
+}
+
+impl Programs {
+    pub fn new(kernel: &Kernel, survey: &abi::survey) -> Result<Self> {
+        let mut secrets = Secrets::zeroed();
+        getrandom(bytemuck::bytes_of_mut(&mut secrets), GetRandomFlags::empty())
+            .doing("get random numbers")?;
+        let constants = Constants {
+            secrets,
+            kernel_casts: kernel.casts,
+            generation_address: survey.generation_address,
+            generation_mask: survey.generation_mask,
+            hz: kernel.hz,
+            cpus: kernel.cpus,
+        };
+        let variant = Variant::default();
+        let maps = Loader::new(OBJECT, &variant.knobs(&constants))
+            .resize(CACHE_MAP, constants.cache_pairs(variant))
+            .load([])?
+            .maps;
+        Ok(Self { maps, constants, loaded: BTreeMap::new() })
+    }
+
+    pub fn get(&mut self, variant: Variant) -> Result<&Program> {
+        Ok(match self.loaded.entry(variant) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let knobs = variant.knobs(&self.constants);
+                let loader = Loader::new(OBJECT, &knobs).reuse(&self.maps, &[]);
+                let [program] = loader.load([PROGRAM_NAME])?.programs;
+                entry.insert(program)
+            }
+        })
+    }
+
+    pub fn by_id(&self, id: u32) -> Option<(&Variant, &Program)> {
+        self.loaded.iter().find(|(_, program)| program.id == id)
+    }
+
+    /// The same program on the same tables, but with counters and a cache of its own.
+    pub fn dry_run(&self, variant: Variant) -> Result<Loaded<1>> {
+        // A test run starts on the host, so the NIC's part must too.
+        let variant = Variant { dry_run: true, emulated: variant.firmware.is_some(), ..variant };
+        Ok(Loader::new(OBJECT, &variant.knobs(&self.constants))
+            .reuse(&self.maps, &WRITTEN_MAPS)
+            .resize(CACHE_MAP, self.constants.cache_pairs(variant))
+            .load([PROGRAM_NAME])?)
+    }
+}

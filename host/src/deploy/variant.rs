@@ -1,0 +1,84 @@
+//! Specialisation: from an interface's plan to the constants of its program.
+
+use shunt_loader::Knobs;
+use shunt_nic::{Firmware, Secrets};
+
+use crate::graph::Port;
+use crate::placement::{InterfacePlan, Offload, Place, Stage};
+use crate::{PerFamily, abi};
+
+/// All that differs between the programs of one deployment. Interfaces that agree share one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Variant {
+    /// `None` where every stage is fused into the host program.
+    pub firmware: Option<Firmware>,
+    pub emulated: bool,
+    pub routes: PerFamily<bool>,
+    pub veth: bool,
+    pub dry_run: bool,
+}
+
+impl Variant {
+    pub fn of(port: &Port, plan: &InterfacePlan) -> Self {
+        let on_nic = |stage| plan.place_of(stage) == Some(Place::Nic);
+        let firmware = Firmware { hash: on_nic(Stage::Hash), count: on_nic(Stage::Count) };
+        Self {
+            firmware: on_nic(Stage::Prefix).then_some(firmware),
+            emulated: on_nic(Stage::Prefix) && plan.offload == Offload::Emulated,
+            // Also while the stage is held, so that a hold comes and goes without a new program.
+            routes: PerFamily::from_fn(|family| port.stages.contains(&Stage::route(family))),
+            veth: port.link.is_veth(),
+            dry_run: false,
+        }
+    }
+
+    pub fn knobs(self, constants: &Constants) -> Knobs {
+        let firmware = self.firmware.unwrap_or_default();
+        firmware
+            .knobs(&constants.secrets)
+            .with(abi::KNOB_EMULATE_NIC, self.emulated)
+            .with(abi::KNOB_EXPECT_PREFIX, self.firmware.is_some())
+            .with(abi::KNOB_HOST_HASH, !firmware.hash)
+            .with(abi::KNOB_HOST_COUNT, !firmware.count)
+            .with(abi::KNOB_ROUTE_IPV4, self.routes.ipv4)
+            .with(abi::KNOB_ROUTE_IPV6, self.routes.ipv6)
+            .with(abi::KNOB_VETH, self.veth)
+            .with(abi::KNOB_DRY_RUN, self.dry_run)
+            .with(abi::KNOB_KERNEL_CASTS, constants.kernel_casts)
+            .with(abi::KNOB_GENERATION_ADDRESS, constants.generation_address)
+            .with(abi::KNOB_GENERATION_MASK, constants.generation_mask)
+            .with(abi::KNOB_CACHE_BITS, constants.cache_bits(self))
+            .with(abi::KNOB_CACHE_JIFFY_BITS, (constants.hz / CACHE_LIFE_PER_SECOND).max(1).ilog2())
+            .with(shunt_helpers::abi::KNOB_NUDGE_JIFFIES, constants.hz * NUDGE_SECONDS)
+    }
+}
+
+/// A cached route lives at most 20 ms.
+const CACHE_LIFE_PER_SECOND: u64 = 50;
+const CACHE_ENTRIES_PER_CPU: u32 = 1 << 14;
+/// 32 MiB, however many CPUs there are.
+const CACHE_ENTRIES: u32 = 1 << 19;
+/// Linux's default `delay_first_probe_time`.
+const NUDGE_SECONDS: u64 = 5;
+
+/// What every program of one deployment has in common.
+pub struct Constants {
+    pub secrets: Secrets,
+    pub kernel_casts: bool,
+    pub generation_address: u64,
+    pub generation_mask: u32,
+    pub hz: u64,
+    pub cpus: u32,
+}
+
+impl Constants {
+    fn cache_bits(&self, variant: Variant) -> u32 {
+        let entries = if variant.dry_run { 0 } else { CACHE_ENTRIES / self.cpus };
+        entries.clamp(2, CACHE_ENTRIES_PER_CPU).ilog2()
+    }
+
+    /// The size of the `route_cache` map.
+    pub fn cache_pairs(&self, variant: Variant) -> u32 {
+        self.cpus << (self.cache_bits(variant) - 1)
+    }
+}

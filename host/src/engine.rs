@@ -1,0 +1,216 @@
+//! Keeps the deployment in step with the kernel.
+
+use std::os::fd::BorrowedFd;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::deploy::{Pipeline, Trace};
+use crate::introspect::{Depth, Watcher};
+use crate::placement::{Attach, InterfacePlan};
+use crate::probe::Kernel;
+use crate::{Error, Graph, Options, Plan, Result, Status};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How often to look whether a scan of the routes has ended.
+const SCAN_INTERVAL: Duration = Duration::from_millis(5);
+const SYNC_LIMIT: Duration = Duration::from_secs(20);
+/// Attaching changes what a driver offers, so it takes another round. So may a race.
+const MAX_ROUNDS: usize = 4;
+
+/// The plan for the configuration as it stands. Changes nothing.
+pub fn plan(options: &Options) -> Result<Plan> {
+    Kernel::probe()?;
+    let graph = Graph::build(&read_configuration()?.snapshot);
+    options.check(&graph)?;
+    Ok(Plan::build(&graph, options))
+}
+
+pub(crate) fn read_configuration() -> Result<Watcher> {
+    let mut watcher = Watcher::open()?;
+    watcher.wait_for_scan();
+    watcher.refresh(Depth::Poll)?;
+    Ok(watcher)
+}
+
+/// Dropping an engine ends its lease, and leaves its programs attached.
+pub struct Engine {
+    options: Options,
+    watcher: Watcher,
+    pipeline: Pipeline,
+    graph: Graph,
+    plan: Plan,
+    attaches: bool,
+    /// The tables or hooks may not match the snapshot.
+    unsettled: bool,
+    next_poll: Instant,
+}
+
+impl Engine {
+    /// Reads the configuration and fills the tables, but attaches nothing.
+    pub fn prepare(options: Options) -> Result<Self> {
+        let kernel = Kernel::probe()?;
+        let watcher = Watcher::open()?;
+        let pipeline = Pipeline::new(&kernel, &watcher.survey()?)?;
+        watcher.wait_for_scan();
+        let mut engine = Self {
+            options,
+            watcher,
+            pipeline,
+            graph: Graph::default(),
+            plan: Plan::default(),
+            attaches: false,
+            unsettled: true,
+            next_poll: Instant::now(),
+        };
+        engine.catch_up(Depth::Poll)?;
+        engine.options.check(&engine.graph)?;
+        Ok(engine)
+    }
+
+    /// Attaches, taking over the programs that an earlier shunt left. Fails if it was told to
+    /// attach somewhere and could do so nowhere.
+    pub fn deploy(&mut self) -> Result<()> {
+        self.require_a_way_in()?;
+        (self.attaches, self.unsettled) = (true, true);
+        self.catch_up(Depth::Poll)?;
+        self.require_a_way_in()
+    }
+
+    fn require_a_way_in(&self) -> Result<()> {
+        let interfaces = || self.plan.interfaces.iter();
+        if interfaces().any(|plan| matches!(plan.attach, Attach::Xdp | Attach::Idle)) {
+            return Ok(());
+        }
+        match interfaces().find(|plan| plan.attach == Attach::Failed) {
+            Some(failed) => Err(cannot_accelerate(failed)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Call [`Engine::step`] when one of these is readable, or [`Engine::patience`] has passed.
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.watcher.fds()
+    }
+
+    pub fn patience(&self) -> Duration {
+        let until_poll = self.next_poll.saturating_duration_since(Instant::now());
+        if self.watcher.is_scanning() { until_poll.min(SCAN_INTERVAL) } else { until_poll }
+    }
+
+    /// After an error all traffic is Linux's until a later step succeeds.
+    pub fn step(&mut self) -> Result<()> {
+        let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };
+        self.catch_up(depth).map(drop)
+    }
+
+    /// Returns once the fast path reflects every change made before the call.
+    pub fn sync(&mut self) -> Result<()> {
+        let deadline = Instant::now() + SYNC_LIMIT;
+        // A scan that is running now may have begun before the change, so a second can follow.
+        let mut forced_rounds = 2;
+        while Instant::now() < deadline {
+            if self.watcher.is_scanning() {
+                thread::sleep(SCAN_INTERVAL);
+                self.step()?;
+                continue;
+            }
+            let snapshot = &self.watcher.snapshot;
+            let incomplete = snapshot.routes.incomplete || snapshot.firewall.incomplete;
+            if forced_rounds == 0 && !incomplete {
+                return Ok(());
+            }
+            if self.catch_up(Depth::Everything)? {
+                forced_rounds =
+                    if self.watcher.is_scanning() { forced_rounds.max(1) - 1 } else { 0 };
+            }
+        }
+        Err(Error::remediable("the configuration keeps changing", "sync again once it rests"))
+    }
+
+    /// Returns whether nothing was left to do.
+    fn catch_up(&mut self, depth: Depth) -> Result<bool> {
+        if depth >= Depth::Poll {
+            self.next_poll = Instant::now() + POLL_INTERVAL;
+        }
+        for _ in 0..MAX_ROUNDS {
+            match self.round(depth) {
+                Ok(false) => {}
+                Ok(true) => return Ok(true),
+                Err(error) => {
+                    self.pipeline.end_lease();
+                    self.watcher.distrust_everything();
+                    self.unsettled = true;
+                    return Err(error);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Tables first, then their generation, then the lease; the hooks last, since they are slow.
+    fn round(&mut self, depth: Depth) -> Result<bool> {
+        let refresh = self.watcher.refresh(depth)?;
+        let replan = std::mem::take(&mut self.unsettled) || refresh.snapshot_changed;
+        if replan {
+            self.graph = Graph::build(&self.watcher.snapshot);
+            self.plan = Plan::build(&self.graph, &self.options);
+            self.pipeline.fill_tables(&self.graph)?;
+        }
+        self.pipeline.update_neighbours(&refresh.neighbours)?;
+        self.pipeline.publish(self.watcher.generation(), replan || refresh.routing_changed);
+        if depth >= Depth::Poll && refresh.caught_up {
+            self.pipeline.renew_lease(refresh.survey.jiffies);
+        }
+        if replan && self.attaches && self.pipeline.attach(&self.graph, &mut self.plan)? {
+            self.watcher.distrust_links();
+            self.unsettled = true;
+        }
+        Ok(refresh.caught_up && !self.unsettled)
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        let ports = self.graph.ports.iter().zip(&self.plan.interfaces);
+        let interfaces = ports.map(|(port, plan)| self.pipeline.interface_status(port, plan));
+        Ok(Status {
+            interfaces: interfaces.collect::<Result<_>>()?,
+            counters: self.pipeline.counters()?,
+            flows: self.pipeline.flows()?,
+            netlink_overruns: self.watcher.overruns,
+            route_scans: self.watcher.route_scans(),
+        })
+    }
+
+    /// The way of the frame that `make_frame` builds from the MAC address of `interface`, through
+    /// the real program. Nothing is sent or counted.
+    pub fn trace(
+        &mut self,
+        interface: &str,
+        make_frame: impl FnOnce([u8; 6]) -> Vec<u8>,
+    ) -> Result<Trace> {
+        self.catch_up(Depth::Poll)?;
+        let index = self.graph.position(interface)?;
+        let (port, plan) = (&self.graph.ports[index], &self.plan.interfaces[index]);
+        if !matches!(plan.attach, Attach::Xdp | Attach::Idle) {
+            return Err(cannot_accelerate(plan));
+        }
+        self.pipeline.trace(&self.graph, port, plan, &make_frame(port.link.mac.unwrap_or_default()))
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.pipeline.end_lease();
+    }
+}
+
+fn cannot_accelerate(plan: &InterfacePlan) -> Error {
+    let why = plan.left_to_linux.as_ref();
+    Error::remediable(
+        format!("cannot accelerate {}: {}", plan.name, why.map_or("", |why| &why.detail)),
+        why.and_then(|why| why.remedy.as_deref()).unwrap_or("another interface"),
+    )
+}

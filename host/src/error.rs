@@ -1,0 +1,43 @@
+use std::io;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Something that the operator can put right.
+    #[error("{problem}\n  try: {remedy}")]
+    Remediable { problem: String, remedy: String },
+    #[error("cannot {action}: {cause}")]
+    System { action: &'static str, cause: io::Error },
+    #[error(transparent)]
+    Bpf(shunt_loader::Error),
+}
+
+impl Error {
+    pub fn remediable(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Remediable { problem: problem.into(), remedy: remedy.into() }
+    }
+}
+
+impl From<shunt_loader::Error> for Error {
+    fn from(error: shunt_loader::Error) -> Self {
+        if error.is_permission_denied() {
+            return Self::remediable(
+                "the kernel does not let this process load BPF",
+                "run as the machine's root, outside any user namespace or seccomp filter",
+            );
+        }
+        Self::Bpf(error)
+    }
+}
+
+pub(crate) trait Doing<T> {
+    /// `action` completes "cannot ...".
+    fn doing(self, action: &'static str) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for std::result::Result<T, E> {
+    fn doing(self, action: &'static str) -> Result<T> {
+        self.map_err(|cause| Error::System { action, cause: cause.into() })
+    }
+}

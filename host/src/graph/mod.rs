@@ -1,0 +1,117 @@
+//! What the configuration asks of each interface: its stages, and what keeps traffic with Linux.
+
+mod device;
+mod netfilter;
+mod obstacle;
+mod routing;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use shunt_helpers::RouteTables;
+
+pub use obstacle::Obstacle;
+
+use crate::placement::Stage;
+use crate::snapshot::Link;
+use crate::{Error, Family, PerFamily, Reason, Result, Snapshot};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Graph {
+    pub ports: Vec<Port>,
+    /// These keep all forwarding of their family with Linux.
+    pub everywhere: Vec<Obstacle>,
+    /// These keep some packets with Linux, which the programs pick out one by one.
+    pub partial: Vec<Obstacle>,
+    pub tables: RouteTables,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Port {
+    pub link: Link,
+    /// In the order in which they run.
+    pub stages: Vec<Stage>,
+    /// These hold all that enters here, and all that would leave here. The first is counted.
+    pub ingress: Vec<Obstacle>,
+    pub egress: Vec<Obstacle>,
+    pub routing: PerFamily<Routing>,
+    /// Whether the driver honours `XDP_REDIRECT`, and `XDP_TX`.
+    pub redirects: bool,
+    pub transmits: bool,
+}
+
+/// The checks that the route stage must make for one port and family.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Routing {
+    pub mtu: u32,
+    pub source_check: SourceCheck,
+    pub sends_redirects: bool,
+    pub port_rules: bool,
+    pub opaque_multipath: bool,
+    pub has_limits: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SourceCheck {
+    #[default]
+    Off,
+    Strict,
+    Loose,
+}
+
+impl Graph {
+    pub fn build(snapshot: &Snapshot) -> Self {
+        let mut graph = Self::default();
+        if snapshot.routes.incomplete || snapshot.firewall.incomplete {
+            let detail = "changes came faster than they could be read";
+            graph.everywhere.push(Obstacle::new(Reason::CatchingUp, detail));
+        }
+        graph.everywhere.extend(netfilter::obstacles(&snapshot.firewall));
+        routing::add_obstacles_and_tables(snapshot, &mut graph);
+        graph.ports = snapshot.links.iter().map(|link| graph.port(snapshot, link)).collect();
+        graph
+    }
+
+    fn port(&self, snapshot: &Snapshot, link: &Link) -> Port {
+        let mut ingress = device::ingress_obstacles(snapshot, link);
+        let mut stages = vec![Stage::Parse, Stage::Hash, Stage::Count, Stage::Sketch];
+        for family in Family::ALL {
+            match routing::why_not_forwarding(snapshot, link, family) {
+                None => stages.push(Stage::route(family)),
+                Some(obstacle) => ingress.push(obstacle),
+            }
+        }
+        Port {
+            link: link.clone(),
+            stages,
+            ingress,
+            egress: device::egress_obstacles(snapshot, link),
+            routing: PerFamily::from_fn(|family| {
+                routing::checks(snapshot, &self.tables, link, family)
+            }),
+            redirects: device::redirects(link),
+            transmits: device::transmits(link),
+        }
+    }
+
+    /// The place of the interface `name` in `ports`.
+    pub fn position(&self, name: &str) -> Result<usize> {
+        let names: Vec<&str> = self.ports.iter().map(|port| port.link.name.as_str()).collect();
+        names.iter().position(|&known| known == name).ok_or_else(|| {
+            Error::remediable(
+                format!("there is no interface {name:?} in this network namespace"),
+                format!("one of {}", names.join(", ")),
+            )
+        })
+    }
+
+    /// What keeps all of `family` that enters by `port` with Linux.
+    pub fn ingress_hold<'a>(&'a self, port: &'a Port, family: Family) -> Option<&'a Obstacle> {
+        port.ingress.iter().chain(&self.everywhere).find(|obstacle| obstacle.holds(family))
+    }
+}
+
+impl Port {
+    pub fn egress_hold(&self, family: Family) -> Option<&Obstacle> {
+        self.egress.iter().find(|obstacle| obstacle.holds(family))
+    }
+}

@@ -1,0 +1,112 @@
+//! What rtnetlink says about a link.
+
+use std::io;
+
+use crate::PerFamily;
+use crate::netlink::headers::Ifinfomsg;
+use crate::netlink::{Attributes, Message, Request, Socket, errno};
+use crate::snapshot::{Conf, Link, Peer};
+
+const IFLA_XDP_DRV_PROG_ID: u16 = 5;
+const IFLA_XDP_SKB_PROG_ID: u16 = 6;
+const IFLA_INET_CONF: u16 = 1;
+const IFLA_INET6_CONF: u16 = 2;
+
+/// Places in the two arrays of sysctls; IPv4's are one less than its `IPV4_DEVCONF_` numbers.
+const IPV4_FORWARDING: usize = 0;
+const IPV4_ACCEPT_REDIRECTS: usize = 3;
+const IPV4_SEND_REDIRECTS: usize = 5;
+const IPV4_RP_FILTER: usize = 7;
+const IPV6_FORWARDING: usize = 0;
+const IPV6_MTU: usize = 2;
+const IPV6_ACCEPT_REDIRECTS: usize = 4;
+const IPV6_DISABLED: usize = 26;
+
+pub struct LinkMessage {
+    pub link: Link,
+    pub native_program: Option<u32>,
+    pub generic_program: Option<u32>,
+    /// The ifindex of the lower device or peer, and its namespace unless that is ours.
+    parent: Option<(u32, Option<i32>)>,
+}
+
+fn request(ifindex: u32) -> Request {
+    Request::new(libc::RTM_GETLINK, Ifinfomsg { ifindex, ..Default::default() })
+        .number(libc::IFLA_EXT_MASK, libc::RTEXT_FILTER_SKIP_STATS)
+}
+
+pub fn dump(socket: &mut Socket) -> io::Result<Vec<LinkMessage>> {
+    let mut links = socket.dump(&request(0), |message| decode(message).map(Some))?;
+    links.sort_by_key(|message| message.link.ifindex);
+    Ok(links)
+}
+
+impl LinkMessage {
+    /// The far end of a veth, or `None` if it is going away.
+    pub fn peer(&self, socket: &mut Socket) -> io::Result<Option<Peer>> {
+        let Some((ifindex, namespace)) = self.parent else { return Ok(None) };
+        let mut request = request(ifindex);
+        if let Some(id) = namespace {
+            request = request.number(libc::IFLA_TARGET_NETNSID, id);
+        }
+        match socket.get(&request, decode) {
+            Ok(far) => Ok(Some(Peer {
+                same_namespace: namespace.is_none(),
+                mtu: far.link.mtu,
+                runs_xdp: far.native_program.is_some(),
+            })),
+            Err(error) if matches!(errno(&error), Some(libc::ENODEV | libc::EINVAL)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn decode(message: Message<'_>) -> io::Result<LinkMessage> {
+    let (header, attributes) = message.payload.split::<Ifinfomsg>()?;
+    let has = |flag: libc::c_int| header.flags & flag as u32 != 0;
+    let mtu = attributes.number(libc::IFLA_MTU).unwrap_or(0);
+    let xdp = attributes.nested(libc::IFLA_XDP)?;
+    let link = Link {
+        ifindex: header.ifindex,
+        name: attributes.text(libc::IFLA_IFNAME).unwrap_or_default(),
+        kind: attributes.nested(libc::IFLA_LINKINFO)?.text(libc::IFLA_INFO_KIND),
+        mac: attributes
+            .number(libc::IFLA_ADDRESS)
+            .filter(|_| header.link_type == libc::ARPHRD_ETHER),
+        mtu,
+        up: has(libc::IFF_UP),
+        running: has(libc::IFF_RUNNING),
+        uses_arp: !has(libc::IFF_NOARP | libc::IFF_POINTOPOINT),
+        master: attributes.number(libc::IFLA_MASTER),
+        conf: decode_conf(attributes.nested(libc::IFLA_AF_SPEC)?, mtu)?,
+        ..Default::default()
+    };
+    let namespace = attributes.number(libc::IFLA_LINK_NETNSID);
+    Ok(LinkMessage {
+        link,
+        native_program: xdp.number(IFLA_XDP_DRV_PROG_ID),
+        generic_program: xdp.number(IFLA_XDP_SKB_PROG_ID),
+        parent: attributes.number(libc::IFLA_LINK).map(|ifindex| (ifindex, namespace)),
+    })
+}
+
+fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Option<Conf>>> {
+    let ipv4 = families.nested(libc::AF_INET as u16)?.number::<[u32; 8]>(IFLA_INET_CONF);
+    let ipv6 = families.nested(libc::AF_INET6 as u16)?.number::<[u32; 27]>(IFLA_INET6_CONF);
+    Ok(PerFamily {
+        ipv4: ipv4.map(|values| Conf {
+            forwarding: values[IPV4_FORWARDING] != 0,
+            mtu,
+            rp_filter: values[IPV4_RP_FILTER],
+            send_redirects: values[IPV4_SEND_REDIRECTS] != 0,
+            accept_redirects: values[IPV4_ACCEPT_REDIRECTS] != 0,
+        }),
+        ipv6: ipv6.filter(|values| values[IPV6_DISABLED] == 0).map(|values| Conf {
+            forwarding: values[IPV6_FORWARDING] != 0,
+            mtu: values[IPV6_MTU],
+            rp_filter: 0,
+            send_redirects: true,
+            accept_redirects: values[IPV6_ACCEPT_REDIRECTS] != 0,
+        }),
+    })
+}

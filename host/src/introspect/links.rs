@@ -1,0 +1,114 @@
+//! Puts each link together from its several sources.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsFd;
+
+use shunt_loader::Program;
+
+use super::ethtool::Ethtool;
+use super::survey::Surveyor;
+use super::xdp_features::XdpFeatureReader;
+use super::{link_message, tc};
+use crate::deploy::PROGRAM_NAME;
+use crate::error::Doing;
+use crate::netlink::Socket;
+use crate::snapshot::{Driver, Link, TrafficControl, XdpProgram};
+use crate::{Result, abi};
+
+const VLAN_STRIPPING: [&str; 2] = ["rx-vlan-hw-parse", "rx-vlan-stag-hw-parse"];
+
+pub struct LinkReader {
+    socket: Socket,
+    xdp_features: Option<XdpFeatureReader>,
+    /// What is dear to read and whose every change is announced, by ifindex.
+    details: BTreeMap<u32, (Driver, TrafficControl)>,
+    program_names: BTreeMap<u32, String>,
+}
+
+impl LinkReader {
+    pub fn open() -> Result<Self> {
+        Ok(Self {
+            socket: Socket::route().doing("open netlink")?,
+            xdp_features: XdpFeatureReader::open().doing("look for the netdev netlink family")?,
+            details: BTreeMap::new(),
+            program_names: BTreeMap::new(),
+        })
+    }
+
+    pub fn xdp_feature_group(&self) -> Option<u32> {
+        self.xdp_features.as_ref()?.group()
+    }
+
+    /// Makes the next read look closely at one link, or at all.
+    pub fn forget(&mut self, ifindex: Option<u32>) {
+        self.details.retain(|&known, _| ifindex.is_some_and(|ifindex| ifindex != known));
+    }
+
+    pub fn read(&mut self, surveyor: &Surveyor) -> Result<Vec<Link>> {
+        let messages = link_message::dump(&mut self.socket).doing("read the interfaces")?;
+        let features = self.xdp_features.as_mut().map(XdpFeatureReader::read).transpose();
+        let features = features.doing("read the drivers' XDP features")?;
+        let known_names = std::mem::take(&mut self.program_names);
+        let mut qdiscs = None;
+        let mut links = Vec::new();
+
+        for message in messages {
+            let mut link = message.link.clone();
+            let ifindex = link.ifindex;
+            if let Some(id) = message.native_program.or(message.generic_program) {
+                let name = known_names.get(&id).cloned();
+                let name =
+                    name.or_else(|| Some(Program::from_id(id).ok()?.name)).unwrap_or_default();
+                let is_shunt = message.native_program.is_some() && name == PROGRAM_NAME;
+                self.program_names.insert(id, name.clone());
+                link.xdp = Some(XdpProgram { id, name, is_shunt });
+            }
+            if link.could_run_xdp() {
+                let facts = surveyor.device(ifindex)?;
+                let details = match self.details(ifindex, &mut qdiscs) {
+                    Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
+                    other => Some(other.doing("read an interface's driver and qdiscs")?),
+                };
+                // Otherwise it has gone since the dump.
+                let Some((driver, tc)) = details.filter(|_| facts & abi::DEVICE_FOUND != 0) else {
+                    continue;
+                };
+                let xdp =
+                    features.as_ref().map(|all| all.get(&ifindex).copied().unwrap_or_default());
+                link.driver = Driver { xdp, ..driver };
+                link.tc = tc::with_tcx(tc, ifindex);
+                link.has_upper_device = facts & abi::DEVICE_RX_HANDLER != 0;
+                link.netfilter_ingress = facts & abi::DEVICE_NETFILTER_INGRESS != 0;
+                link.netfilter_egress = facts & abi::DEVICE_NETFILTER_EGRESS != 0;
+            }
+            if link.is_veth() {
+                link.peer = message.peer(&mut self.socket).doing("read the far end of a veth")?;
+            }
+            links.push(link);
+        }
+        Ok(links)
+    }
+
+    fn details(
+        &mut self,
+        ifindex: u32,
+        qdiscs: &mut Option<tc::Qdiscs>,
+    ) -> io::Result<(Driver, TrafficControl)> {
+        if let Some(details) = self.details.get(&ifindex) {
+            return Ok(details.clone());
+        }
+        let qdiscs = match qdiscs {
+            Some(read) => read,
+            None => qdiscs.insert(tc::Qdiscs::read(&mut self.socket)?),
+        };
+        let mut ethtool = Ethtool::new(self.socket.as_fd(), ifindex)?;
+        let mut vlan_stripping = ethtool.active_features()?;
+        vlan_stripping.retain(|feature| VLAN_STRIPPING.contains(&feature.as_str()));
+        // Not every driver gives its name.
+        let name = ethtool.driver().unwrap_or_default();
+        let details = (Driver { name, vlan_stripping, xdp: None }, qdiscs.of_link(ifindex)?);
+        self.details.insert(ifindex, details.clone());
+        Ok(details)
+    }
+}

@@ -1,0 +1,25 @@
+//! Reads the kernel's configuration into a [`crate::Snapshot`], and follows its changes.
+
+mod addresses;
+mod ethtool;
+mod events;
+mod firewall;
+mod ipsec;
+mod legacy_iptables;
+pub(crate) mod link_message;
+mod links;
+mod multipath_probe;
+mod neighbours;
+mod nexthops;
+mod nftables;
+mod pacer;
+mod procfs;
+mod route_message;
+mod routes;
+mod rules;
+mod survey;
+mod tc;
+mod watcher;
+mod xdp_features;
+
+pub use watcher::{Depth, Watcher};

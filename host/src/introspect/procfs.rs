@@ -1,0 +1,52 @@
+//! The sysctls and counters that belong to no one link.
+
+use std::{fs, io};
+
+use crate::PerFamily;
+use crate::snapshot::{Conf, Sysctls};
+
+/// Empty where the kernel was built without the feature.
+pub fn read_optional(path: &str) -> io::Result<String> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        other => other,
+    }
+}
+
+pub fn sysctls() -> io::Result<Sysctls> {
+    let read = |name: &str| -> io::Result<u32> {
+        let text = read_optional(&format!("/proc/sys/net/{name}"))?;
+        Ok(text.trim().parse::<i32>().unwrap_or(0) as u32)
+    };
+    let ipv4 = Conf {
+        // This one always exists, so an unmounted /proc is an error rather than a row of zeros.
+        forwarding: fs::read_to_string("/proc/sys/net/ipv4/ip_forward")?.trim() != "0",
+        rp_filter: read("ipv4/conf/all/rp_filter")?,
+        send_redirects: read("ipv4/conf/all/send_redirects")? != 0,
+        accept_redirects: read("ipv4/conf/all/accept_redirects")? != 0,
+        mtu: 0,
+    };
+    let ipv6 = Conf { forwarding: read("ipv6/conf/all/forwarding")? != 0, ..Default::default() };
+    Ok(Sysctls {
+        all: PerFamily { ipv4, ipv6 },
+        multipath_hash_policy: PerFamily {
+            ipv4: read("ipv4/fib_multipath_hash_policy")?,
+            ipv6: read("ipv6/fib_multipath_hash_policy")?,
+        },
+        ip_forward_use_pmtu: read("ipv4/ip_forward_use_pmtu")? != 0,
+    })
+}
+
+/// How many ICMP redirects have arrived. Nothing else tells of the routes that they make.
+pub fn redirects_received() -> io::Result<PerFamily<u64>> {
+    let ipv4 = read_optional("/proc/thread-self/net/snmp")?;
+    let mut rows = ipv4.lines().filter(|line| line.starts_with("Icmp:")).map(str::split_whitespace);
+    let (names, values) = (rows.next().into_iter().flatten(), rows.next().into_iter().flatten());
+    let ipv4 = names.zip(values).find(|&(name, _)| name == "InRedirects").map(|(_, value)| value);
+
+    let ipv6 = read_optional("/proc/thread-self/net/snmp6")?;
+    let ipv6 = ipv6.lines().find_map(|line| line.strip_prefix("Icmp6InRedirects"));
+
+    let number = |text: Option<&str>| text.and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    Ok(PerFamily { ipv4: number(ipv4), ipv6: number(ipv6) })
+}

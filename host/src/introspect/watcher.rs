@@ -1,0 +1,308 @@
+//! Keeps a [`Snapshot`] up to date, reading again only the parts that changed.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use shunt_helpers::{Freshness, Hop};
+
+use super::events::{self, Events};
+use super::firewall::FirewallReader;
+use super::links::LinkReader;
+use super::neighbours::Neighbours;
+use super::nexthops::{self, RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
+use super::pacer::Pacer;
+use super::routes::RouteWatcher;
+use super::survey::Surveyor;
+use super::{addresses, ipsec, multipath_probe, procfs, rules};
+use crate::error::Doing;
+use crate::netlink::headers::Ifinfomsg;
+use crate::netlink::{Drained, Message, Socket};
+use crate::{Family, PerFamily, Result, Snapshot, abi};
+
+/// The ifindex in a message about a filter block that several links share.
+const SHARED_BLOCK: u32 = u32::MAX;
+
+/// How much to look at beyond what was announced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    Announced,
+    /// What nothing announces, the dear parts only when their turn has come.
+    Poll,
+    Everything,
+}
+
+#[derive(Default)]
+struct Stale {
+    links: bool,
+    addresses: bool,
+    sysctls: bool,
+    rules: bool,
+    nexthops: bool,
+    neighbours: bool,
+    nftables: bool,
+    ipsec: bool,
+}
+
+pub struct Refresh {
+    pub snapshot_changed: bool,
+    /// Something changed that can move a packet's route.
+    pub routing_changed: bool,
+    pub neighbours: Vec<(Hop, Option<Freshness>)>,
+    /// No announcement is left unread.
+    pub caught_up: bool,
+    /// Taken before anything else was read.
+    pub survey: abi::survey,
+}
+
+pub struct Watcher {
+    pub snapshot: Snapshot,
+    pub overruns: u64,
+    surveyor: Surveyor,
+    socket: Socket,
+    events: Events,
+    stale: Stale,
+    links: LinkReader,
+    link_pacer: Pacer,
+    routes: RouteWatcher,
+    neighbours: Neighbours,
+    firewall: FirewallReader,
+    ipsec_policies: u32,
+    redirects_received: PerFamily<u64>,
+}
+
+impl Watcher {
+    /// Starts to listen, and to scan the routes. The snapshot is filled by [`Watcher::refresh`].
+    pub fn open() -> Result<Self> {
+        let links = LinkReader::open()?;
+        let events = Events::subscribe(links.xdp_feature_group()).doing("listen to netlink")?;
+        let redirects_received = procfs::redirects_received().doing("read the ICMP counters")?;
+        let mut snapshot = Snapshot::default();
+        let mut routes = RouteWatcher::default();
+        routes.lose_track(&mut snapshot.routes, true);
+        routes.start_scan(&snapshot.routes, false, true).doing("read the routes")?;
+
+        let surveyor = Surveyor::load()?;
+        snapshot.helper_skews_multipath = multipath_probe::helper_skews_multipath(&surveyor);
+        let mut watcher = Self {
+            snapshot,
+            overruns: 0,
+            surveyor,
+            socket: Socket::route().doing("open netlink")?,
+            events,
+            stale: Stale::default(),
+            links,
+            link_pacer: Pacer::default(),
+            routes,
+            neighbours: Neighbours::default(),
+            firewall: FirewallReader::open()?,
+            ipsec_policies: 0,
+            redirects_received,
+        };
+        watcher.distrust_configuration();
+        Ok(watcher)
+    }
+
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.events.fds()
+    }
+
+    pub fn survey(&self) -> Result<abi::survey> {
+        self.surveyor.namespace()
+    }
+
+    /// The nftables generation that the snapshot is good for.
+    pub fn generation(&self) -> u32 {
+        self.firewall.generation
+    }
+
+    pub fn is_scanning(&self) -> bool {
+        self.routes.is_scanning()
+    }
+
+    /// The next refresh then takes in its result.
+    pub fn wait_for_scan(&self) {
+        self.routes.wait_for_scan();
+    }
+
+    pub fn route_scans(&self) -> u64 {
+        self.routes.scans
+    }
+
+    pub fn distrust_links(&mut self) {
+        self.stale.links = true;
+    }
+
+    /// Makes the next refresh read everything again.
+    pub fn distrust_everything(&mut self) {
+        self.distrust_configuration();
+        self.routes.lose_track(&mut self.snapshot.routes, true);
+    }
+
+    fn distrust_configuration(&mut self) {
+        self.stale = Stale {
+            links: true,
+            addresses: true,
+            sysctls: true,
+            rules: true,
+            nexthops: true,
+            neighbours: true,
+            nftables: true,
+            ipsec: true,
+        };
+        self.links.forget(None);
+    }
+
+    /// After an error, call [`Watcher::distrust_everything`].
+    pub fn refresh(&mut self, depth: Depth) -> Result<Refresh> {
+        let mut refresh = Refresh {
+            survey: self.surveyor.namespace()?,
+            snapshot_changed: false,
+            routing_changed: false,
+            neighbours: Vec::new(),
+            caught_up: true,
+        };
+        self.drain(&mut refresh).doing("read netlink's announcements")?;
+        if depth >= Depth::Poll {
+            self.poll(depth == Depth::Everything, &mut refresh)?;
+        }
+        self.reread(&mut refresh)?;
+
+        let snapshot = &mut self.snapshot;
+        let hops_matter = Family::ALL.iter().any(|&family| snapshot.multipath_is_opaque(family));
+        let forced = depth == Depth::Everything;
+        refresh.snapshot_changed |=
+            self.routes.finish_scan(&mut snapshot.routes).doing("read the routes")?;
+        self.routes.start_scan(&snapshot.routes, hops_matter, forced).doing("read the routes")?;
+
+        refresh.neighbours = self.neighbours.take_changes();
+        refresh.routing_changed |= refresh.snapshot_changed || !refresh.neighbours.is_empty();
+        Ok(refresh)
+    }
+
+    fn drain(&mut self, refresh: &mut Refresh) -> io::Result<()> {
+        let Self { events, routes, snapshot, stale, links, neighbours, .. } = self;
+        let of_routes = events.routes.drain(|message| {
+            refresh.routing_changed = true;
+            refresh.snapshot_changed |= routes.apply(&mut snapshot.routes, message)?;
+            Ok(())
+        })?;
+        let mut removed_routes = false;
+        let of_configuration = events.configuration.drain(|message| {
+            if let libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH = message.kind {
+                return neighbours.apply(message);
+            }
+            refresh.routing_changed = true;
+            removed_routes |= note_change(message, stale, links);
+            Ok(())
+        })?;
+        stale.nftables |= events::announced(&mut events.nftables)?;
+        stale.ipsec |= events::announced(&mut events.ipsec)?;
+        stale.links |= events::announced(&mut events.xdp_features)?;
+
+        if removed_routes || of_configuration == Drained::Overrun {
+            routes.note_silent_removals(&snapshot.routes);
+        }
+        if of_routes == Drained::Overrun {
+            routes.lose_track(&mut snapshot.routes, true);
+            refresh.snapshot_changed = true;
+            self.overruns += 1;
+        }
+        if of_configuration == Drained::Overrun {
+            self.distrust_configuration();
+            refresh.routing_changed = true;
+            self.overruns += 1;
+        }
+        refresh.caught_up = of_routes != Drained::Some && of_configuration != Drained::Some;
+        Ok(())
+    }
+
+    fn poll(&mut self, forced: bool, refresh: &mut Refresh) -> Result<()> {
+        self.stale.sysctls = true;
+        self.stale.links |= forced || self.link_pacer.is_due();
+        self.firewall.poll_legacy(forced)?;
+
+        let received = procfs::redirects_received().doing("read the ICMP counters")?;
+        let before = std::mem::replace(&mut self.redirects_received, received);
+        let rerouted = |&f: &Family| received[f] != before[f] && self.snapshot.accepts_redirects(f);
+        if Family::ALL.iter().any(rerouted) {
+            self.routes.lose_track(&mut self.snapshot.routes, false);
+            refresh.snapshot_changed = true;
+        }
+        Ok(())
+    }
+
+    fn reread(&mut self, refresh: &mut Refresh) -> Result<()> {
+        let mut stale = std::mem::take(&mut self.stale);
+        let Self { snapshot, socket, surveyor, .. } = self;
+        let Refresh { survey, snapshot_changed: changed, .. } = refresh;
+
+        // Before the links, whose netfilter hooks must be no older than the generation.
+        let generation = self.firewall.generation;
+        let firewall = self.firewall.read(surveyor, survey, &snapshot.firewall, stale.nftables)?;
+        stale.links |= generation != self.firewall.generation || stale.nftables;
+        update(&mut snapshot.firewall, firewall, changed);
+        update(&mut snapshot.flow_dissector, survey.flow_dissector != 0, changed);
+
+        if stale.links {
+            update(
+                &mut snapshot.links,
+                self.link_pacer.run(|| self.links.read(surveyor))?,
+                changed,
+            );
+        }
+        if stale.sysctls {
+            update(&mut snapshot.sysctls, procfs::sysctls().doing("read /proc/sys/net")?, changed);
+        }
+        if stale.addresses {
+            let addresses = addresses::read(socket).doing("read the addresses")?;
+            self.neighbours.set_own_addresses(addresses.iter().map(|own| own.0).collect());
+            update(&mut snapshot.addresses, addresses, changed);
+        }
+        if stale.rules {
+            update(&mut snapshot.rules, rules::read(socket).doing("read the rules")?, changed);
+        }
+        if stale.nexthops {
+            let hops = nexthops::grouped_hops(socket).doing("read the nexthops")?;
+            update(&mut snapshot.grouped_hops, hops, changed);
+        }
+        if stale.neighbours {
+            self.neighbours.reread(socket).doing("read the neighbours")?;
+        }
+        if stale.ipsec
+            || survey.ipsec_policies != self.ipsec_policies
+            || (survey.ipsec_blocks_by_default != 0) != snapshot.ipsec.blocks_by_default
+        {
+            // The first survey may be older than the announcement.
+            let survey = surveyor.namespace()?;
+            self.ipsec_policies = survey.ipsec_policies;
+            update(&mut snapshot.ipsec, ipsec::read(&survey).doing("read IPsec policy")?, changed);
+        }
+        Ok(())
+    }
+}
+
+fn update<T: PartialEq>(known: &mut T, read: T, changed: &mut bool) {
+    *changed |= *known != read;
+    *known = read;
+}
+
+/// Marks what an announcement makes stale, and returns whether routes can have gone with it.
+fn note_change(message: Message<'_>, stale: &mut Stale, links: &mut LinkReader) -> bool {
+    match message.kind {
+        libc::RTM_NEWRULE | libc::RTM_DELRULE => stale.rules = true,
+        RTM_NEWNEXTHOP | RTM_DELNEXTHOP => stale.nexthops = true,
+        // disable_ipv6 shows only in the addresses that it removes.
+        libc::RTM_NEWADDR | libc::RTM_DELADDR => (stale.addresses, stale.links) = (true, true),
+        libc::RTM_NEWNETCONF | libc::RTM_DELNETCONF => (stale.sysctls, stale.links) = (true, true),
+        // Links and traffic control, whose headers have the ifindex in the same place.
+        _ => {
+            let ifindex = message.payload.read::<Ifinfomsg>().map(|header| header.ifindex);
+            links.forget(ifindex.filter(|&ifindex| ifindex != SHARED_BLOCK));
+            stale.links = true;
+        }
+    }
+    let of_link = matches!(message.kind, libc::RTM_NEWLINK | libc::RTM_DELLINK);
+    // Nexthops, too, go with their link unannounced.
+    stale.nexthops |= of_link;
+    of_link || matches!(message.kind, libc::RTM_DELADDR | RTM_NEWNEXTHOP | RTM_DELNEXTHOP)
+}

@@ -1,0 +1,31 @@
+//! Reads the kernel's network configuration, plans the pipeline that does the same job, and keeps
+//! it deployed.
+//!
+//! [`Snapshot`] → [`Graph`] → [`Plan`] are pure functions. [`Engine`] runs them on every change.
+
+mod deploy;
+mod engine;
+mod error;
+mod family;
+pub mod graph;
+mod introspect;
+mod netlink;
+pub mod placement;
+pub mod probe;
+mod reason;
+pub mod snapshot;
+mod sockopt;
+mod status;
+
+pub use deploy::{Trace, leftovers, remove_leftovers};
+pub use engine::{Engine, plan};
+pub use error::{Error, Result};
+pub use family::{Family, PerFamily};
+pub use graph::Graph;
+pub use placement::{Options, Plan};
+pub use reason::Reason;
+pub use shunt_monitor::{Count, Counters};
+pub use snapshot::Snapshot;
+pub use status::{InterfaceStatus, Status};
+
+shunt_loader::include_abi!();

@@ -1,0 +1,59 @@
+//! What the operator asked for.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use shunt_nic::Profile;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Empty for all, including those that appear later.
+    pub interfaces: Vec<String>,
+    pub offload: Offload,
+    pub hook: Hook,
+    /// Plan as though every port were on such a card.
+    pub nic: Option<&'static Profile>,
+}
+
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum $name {
+            #[default]
+            $(#[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),*];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.pad(Self::WORDS[*self as usize])
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(word: &str) -> Result<Self, String> {
+                match word {
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err(format!("expected one of {}", Self::WORDS.join(", "))),
+                }
+            }
+        }
+    };
+}
+
+choices! {
+    /// Where the NIC stages run.
+    Offload { Auto = "auto", Off = "off", Emulated = "emulated", Hw = "hw" }
+}
+
+choices! {
+    /// Where the host program attaches.
+    Hook { Auto = "auto", Xdp = "xdp", Tc = "tc" }
+}

@@ -1,0 +1,86 @@
+//! The stages, and what each needs from the place where it runs.
+
+use serde::{Deserialize, Serialize};
+use shunt_nic::Capability::{self, *};
+
+use crate::Family;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Parse,
+    Hash,
+    Count,
+    /// Added by the capability manager wherever a stage is on the NIC.
+    Prefix,
+    Sketch,
+    RouteIpv4,
+    RouteIpv6,
+}
+
+pub struct Needs {
+    pub capabilities: &'static [Capability],
+    /// The stages whose results it uses.
+    pub inputs: &'static [Stage],
+    /// How many bytes into a frame it may read.
+    pub packet_depth: u32,
+    /// Whether it can change or take the packet, so that no later stage may run before it.
+    pub alters_packet: bool,
+}
+
+/// Two tags, IPv6, and the extension headers that fit below the prefix's 8-bit offset.
+const HEADER_DEPTH: u32 = 263;
+
+impl Stage {
+    pub fn route(family: Family) -> Self {
+        match family {
+            Family::Ipv4 => Self::RouteIpv4,
+            Family::Ipv6 => Self::RouteIpv6,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Parse => "parse",
+            Self::Hash => "hash",
+            Self::Count => "count",
+            Self::Prefix => "prefix",
+            Self::Sketch => "sketch",
+            Self::RouteIpv4 => "route-ipv4",
+            Self::RouteIpv6 => "route-ipv6",
+        }
+    }
+
+    pub fn needs(self) -> Needs {
+        let reads = |capabilities, inputs, packet_depth| Needs {
+            capabilities,
+            inputs,
+            packet_depth,
+            alters_packet: false,
+        };
+        match self {
+            Self::Parse => reads(&[], &[], HEADER_DEPTH),
+            Self::Hash => reads(&[], &[Self::Parse], HEADER_DEPTH),
+            Self::Count => reads(&[MapLookup, AtomicAdd], &[Self::Parse], 0),
+            Self::Prefix => reads(&[AdjustHead], &[Self::Parse], 0),
+            Self::Sketch => reads(&[MapStore, PerCpuMaps, MapLookup], &[Self::Hash], 0),
+            Self::RouteIpv4 | Self::RouteIpv6 => Needs {
+                capabilities: &[
+                    FibLookup,
+                    Redirect,
+                    Clock,
+                    KernelMemory,
+                    IngressIfindex,
+                    PrefixMaps,
+                    MapLookup,
+                    MapStore,
+                    AdjustTail,
+                    Transmit,
+                ],
+                inputs: &[Self::Parse, Self::Hash],
+                packet_depth: HEADER_DEPTH,
+                alters_packet: true,
+            },
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The kernel's network configuration as plain data, as far as it bears on forwarding.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use ipnet::IpNet;
+use shunt_helpers::Hop;
+
+use crate::{Family, PerFamily};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    pub links: Vec<Link>,
+    /// IPv4 addresses with their interface. Forwarding never looks at IPv6 addresses.
+    pub addresses: BTreeSet<(Ipv4Addr, u32)>,
+    pub sysctls: Sysctls,
+    pub rules: Vec<Rule>,
+    pub routes: Routes,
+    /// Members of nexthop groups.
+    pub grouped_hops: BTreeSet<Hop>,
+    pub firewall: Firewall,
+    pub ipsec: Ipsec,
+    /// A BPF program has replaced the kernel's flow dissector.
+    pub flow_dissector: bool,
+    /// `bpf_fib_lookup` picks another IPv4 next hop than forwarding does.
+    pub helper_skews_multipath: bool,
+}
+
+impl Snapshot {
+    /// Whether `bpf_fib_lookup` can pick another of a route's next hops than Linux would.
+    pub fn multipath_is_opaque(&self, family: Family) -> bool {
+        self.sysctls.multipath_hash_policy[family] != 0
+            || (family == Family::Ipv4 && self.helper_skews_multipath)
+    }
+
+    /// `IN_DEV_RX_REDIRECTS()` and the test in `rt6_do_redirect()`, for any link.
+    pub fn accepts_redirects(&self, family: Family) -> bool {
+        let all = self.sysctls.all[family].accept_redirects;
+        self.links.iter().filter_map(|link| link.conf[family]).any(|conf| match family {
+            Family::Ipv4 if conf.forwarding => all && conf.accept_redirects,
+            Family::Ipv4 => all || conf.accept_redirects,
+            Family::Ipv6 => !conf.forwarding && conf.accept_redirects,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Link {
+    pub ifindex: u32,
+    pub name: String,
+    /// `None` for a physical device.
+    pub kind: Option<String>,
+    /// `None` unless the link is Ethernet.
+    pub mac: Option<[u8; 6]>,
+    pub mtu: u32,
+    pub up: bool,
+    pub running: bool,
+    pub uses_arp: bool,
+    pub master: Option<u32>,
+    /// `None` where the link does not speak the family.
+    pub conf: PerFamily<Option<Conf>>,
+    /// The program on the native or generic XDP hook.
+    pub xdp: Option<XdpProgram>,
+    /// The rest is read only for links that [`Link::could_run_xdp`].
+    pub driver: Driver,
+    pub peer: Option<Peer>,
+    pub tc: TrafficControl,
+    /// A macvlan or the like, perhaps in another namespace, takes frames before IP.
+    pub has_upper_device: bool,
+    pub netfilter_ingress: bool,
+    pub netfilter_egress: bool,
+}
+
+impl Link {
+    pub fn is_veth(&self) -> bool {
+        self.kind.as_deref() == Some("veth")
+    }
+
+    pub fn could_run_xdp(&self) -> bool {
+        self.mac.is_some() && (self.kind.is_none() || self.is_veth())
+    }
+}
+
+/// A link's sysctls for one family. IPv6 has no `rp_filter`, and always sends redirects.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Conf {
+    pub forwarding: bool,
+    pub mtu: u32,
+    pub rp_filter: u32,
+    pub send_redirects: bool,
+    pub accept_redirects: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct XdpProgram {
+    pub id: u32,
+    pub name: String,
+    pub is_shunt: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Driver {
+    pub name: String,
+    /// Names of the enabled features that take a VLAN tag out of received frames.
+    pub vlan_stripping: Vec<String>,
+    /// `None` where the kernel does not report them.
+    pub xdp: Option<XdpFeatures>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct XdpFeatures {
+    pub native: bool,
+    pub redirects: bool,
+    pub redirect_target: bool,
+}
+
+/// The far end of a veth.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Peer {
+    pub same_namespace: bool,
+    pub mtu: u32,
+    pub runs_xdp: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TrafficControl {
+    /// The egress qdiscs.
+    pub qdiscs: Vec<Qdisc>,
+    pub ingress_filters: bool,
+    pub egress_filters: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Qdisc {
+    pub kind: String,
+    /// Set up by the kernel itself.
+    pub is_default: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sysctls {
+    /// `conf/all`.
+    pub all: PerFamily<Conf>,
+    pub multipath_hash_policy: PerFamily<u32>,
+    pub ip_forward_use_pmtu: bool,
+}
+
+/// A policy routing rule. The kernel evaluates it; these are the traits that matter around that.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rule {
+    pub family: Family,
+    pub priority: u32,
+    pub matches_ports: bool,
+    pub matches_mark: bool,
+    pub suppresses: bool,
+    pub unknown_attribute: Option<u16>,
+}
+
+/// The few routes that `bpf_fib_lookup` does not describe in full. The table itself is not copied.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Routes {
+    /// By destination, and by a digest that tells routes to one destination apart.
+    pub quirks: BTreeMap<(IpNet, u64), Quirk>,
+    pub multipath_hops: PerFamily<BTreeSet<Hop>>,
+    /// Changes were missed, and the table is being read again.
+    pub incomplete: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Quirk {
+    /// `mtu` is 0 for a lock without a value.
+    Mtu {
+        mtu: u32,
+        locked: bool,
+        nexthop_object: bool,
+    },
+    /// An IPv4 route such as `local` or `broadcast`.
+    NotUnicast,
+    /// An exception that an ICMP redirect made, or for IPv6 may have made.
+    Redirected,
+    /// A gateway reached through this IPv4 route is no gateway to Linux, but is one to the helper.
+    HostScope,
+    UnknownAttribute(u16),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Firewall {
+    /// Base chains on a forwarded packet's way that have a rule or a policy other than accept.
+    pub chains: Vec<Chain>,
+    /// Every kernel function registered on that way.
+    pub hooks: PerFamily<Vec<(HookPoint, String)>>,
+    /// The rules kept changing while they were read.
+    pub incomplete: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Chain {
+    pub legacy: bool,
+    /// `None` for a chain that sees both.
+    pub family: Option<Family>,
+    pub table: String,
+    pub name: String,
+    pub point: HookPoint,
+    pub has_rules: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HookPoint {
+    Ingress,
+    Prerouting,
+    Forward,
+    Postrouting,
+    Egress,
+}
+
+impl HookPoint {
+    /// The hooks of IPv4 and IPv6 that a forwarded packet crosses, with their `NF_INET_` numbers.
+    pub(crate) const FORWARDING: [(Self, u32); 3] =
+        [(Self::Prerouting, 0), (Self::Forward, 2), (Self::Postrouting, 4)];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ingress => "ingress",
+            Self::Prerouting => "prerouting",
+            Self::Forward => "forward",
+            Self::Postrouting => "postrouting",
+            Self::Egress => "egress",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Ipsec {
+    /// The destinations that `out` and `fwd` policies select.
+    pub destinations: BTreeSet<IpNet>,
+    pub blocks_by_default: bool,
+}

@@ -1,0 +1,34 @@
+//! What a running deployment reports.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::graph::Obstacle;
+use crate::placement::{Hook, Offload};
+use crate::{Counters, Reason};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub interfaces: Vec<InterfaceStatus>,
+    /// Everything received on an attached interface, fast or slow.
+    pub counters: Counters,
+    /// Distinct flows among it, estimated.
+    pub flows: u64,
+    /// How often the kernel dropped announcements, and how often the routes were read in full.
+    pub netlink_overruns: u64,
+    pub route_scans: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InterfaceStatus {
+    pub name: String,
+    /// These three are `None` where no program is attached.
+    pub hook: Option<Hook>,
+    pub offload: Option<Offload>,
+    pub instructions: Option<u32>,
+    pub left_to_linux: Option<Obstacle>,
+    pub fast: u64,
+    pub slow: u64,
+    pub slow_by_reason: BTreeMap<Reason, u64>,
+}

@@ -1,0 +1,28 @@
+//! Specialises BPF objects, loads them, and gives typed access to their programs and maps.
+
+mod error;
+mod knobs;
+mod load;
+mod program;
+mod shared;
+mod table;
+
+pub use error::{Error, Result};
+pub use knobs::Knobs;
+pub use load::{Loaded, Loader, Maps};
+pub use program::Program;
+pub use shared::SharedArray;
+pub use table::Table;
+
+/// Declares the module `abi` with what the crate's build script generated from its C header.
+#[macro_export]
+macro_rules! include_abi {
+    () => {
+        #[allow(non_camel_case_types, non_upper_case_globals)]
+        pub mod abi {
+            include!(concat!(env!("OUT_DIR"), "/abi.rs"));
+        }
+    };
+}
+
+include_abi!();

@@ -1,0 +1,113 @@
+//! Turns an object into programs and maps in the kernel.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+
+use bytemuck::Pod;
+use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, PrintLevel};
+
+use crate::{Error, Knobs, Program, Result, SharedArray, Table};
+
+thread_local! {
+    static LOG: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// The maps of a loaded object, by name.
+#[derive(Debug, Default)]
+pub struct Maps(BTreeMap<String, MapHandle>);
+
+impl Maps {
+    pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
+        let map = MapHandle::try_from(self.get(name)?)
+            .map_err(|cause| Error::Map { map: name.into(), cause })?;
+        Table::new(map)
+    }
+
+    pub fn shared<T: Pod>(&self, name: &str) -> Result<SharedArray<T>> {
+        SharedArray::new(self.get(name)?)
+    }
+
+    fn get(&self, name: &str) -> Result<&MapHandle> {
+        self.0.get(name).ok_or_else(|| Error::Object(format!("it has no map {name}")))
+    }
+}
+
+pub struct Loaded<const N: usize> {
+    pub programs: [Program; N],
+    pub maps: Maps,
+}
+
+pub struct Loader<'a> {
+    object: &'a [u8],
+    knobs: &'a Knobs,
+    reused: BTreeMap<&'a str, &'a MapHandle>,
+    sizes: BTreeMap<&'a str, u32>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(object: &'a [u8], knobs: &'a Knobs) -> Self {
+        Self { object, knobs, reused: BTreeMap::new(), sizes: BTreeMap::new() }
+    }
+
+    /// Uses `maps` instead of making new ones, except for those named in `private`.
+    #[must_use]
+    pub fn reuse(mut self, maps: &'a Maps, private: &[&str]) -> Self {
+        let all = maps.0.iter().map(|(name, map)| (name.as_str(), map));
+        self.reused.extend(all.filter(|(name, _)| !private.contains(name)));
+        self
+    }
+
+    #[must_use]
+    pub fn resize(mut self, map: &'a str, entries: u32) -> Self {
+        self.sizes.insert(map, entries);
+        self
+    }
+
+    /// Makes the maps and loads the programs in `names`.
+    pub fn load<const N: usize>(self, names: [&str; N]) -> Result<Loaded<N>> {
+        libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
+            LOG.with_borrow_mut(|log| log.push_str(&line));
+        })));
+        LOG.take();
+        let refused = |cause| Error::Refused {
+            what: names.first().map_or("the maps".into(), |name| format!("the program {name}")),
+            cause,
+            log: LOG.take(),
+        };
+
+        let bytes = self.knobs.apply(self.object)?;
+        let mut builder = ObjectBuilder::default();
+        let mut open =
+            builder.name("shunt").and_then(|b| b.open_memory(&bytes)).map_err(refused)?;
+        for mut program in open.progs_mut() {
+            let wanted = names.iter().any(|name| program.name() == *name);
+            program.set_autoload(wanted);
+        }
+        for mut map in open.maps_mut() {
+            let name = map.name().to_string_lossy().into_owned();
+            if let Some(existing) = self.reused.get(name.as_str()) {
+                map.reuse_fd(existing.as_fd()).map_err(refused)?;
+            } else if let Some(&entries) = self.sizes.get(name.as_str()) {
+                map.set_max_entries(entries).map_err(refused)?;
+            }
+        }
+        let object = open.load().map_err(refused)?;
+
+        let mut maps = Maps::default();
+        for map in object.maps() {
+            let handle = MapHandle::try_from(&map).map_err(refused)?;
+            maps.0.insert(map.name().to_string_lossy().into_owned(), handle);
+        }
+        let mut programs = Vec::new();
+        for name in names {
+            if let Some(program) = object.progs().find(|program| program.name() == name) {
+                programs.push(Program::from_fd(program.as_fd())?);
+            }
+        }
+        let programs = programs
+            .try_into()
+            .map_err(|_| Error::Object(format!("it lacks one of the programs {names:?}")))?;
+        Ok(Loaded { programs, maps })
+    }
+}

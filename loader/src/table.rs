@@ -1,0 +1,62 @@
+//! A map with typed keys and values, reached through system calls.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
+
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub struct Table<K, V> {
+    map: MapHandle,
+    types: PhantomData<(K, V)>,
+}
+
+impl<K: Pod, V: Pod> Table<K, V> {
+    pub fn new(map: MapHandle) -> Result<Self> {
+        if (map.key_size() as usize, map.value_size() as usize) != (size_of::<K>(), size_of::<V>())
+        {
+            return Err(Error::Object(format!("map {:?} has another layout", map.name())));
+        }
+        Ok(Self { map, types: PhantomData })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.map.max_entries() as usize
+    }
+
+    pub fn get(&self, key: &K) -> Result<Option<V>> {
+        let value = self.map.lookup(bytes_of(key), MapFlags::ANY).map_err(|e| self.failed(e))?;
+        Ok(value.map(|bytes| pod_read_unaligned(&bytes)))
+    }
+
+    pub fn set(&self, key: &K, value: &V) -> Result<()> {
+        self.map.update(bytes_of(key), bytes_of(value), MapFlags::ANY).map_err(|e| self.failed(e))
+    }
+
+    /// Succeeds also where there is no such key.
+    pub fn remove(&self, key: &K) -> Result<()> {
+        match self.map.delete(bytes_of(key)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.failed(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Every CPU's value in a per-CPU map.
+    pub fn get_per_cpu(&self, key: &K) -> Result<Vec<V>> {
+        let values =
+            self.map.lookup_percpu(bytes_of(key), MapFlags::ANY).map_err(|e| self.failed(e))?;
+        Ok(values.iter().flatten().map(|bytes| pod_read_unaligned(bytes)).collect())
+    }
+
+    pub fn zero_per_cpu(&self, key: &K) -> Result<()> {
+        let cpus = libbpf_rs::num_possible_cpus().map_err(|e| self.failed(e))?;
+        let zeros = vec![vec![0; size_of::<V>()]; cpus];
+        self.map.update_percpu(bytes_of(key), &zeros, MapFlags::ANY).map_err(|e| self.failed(e))
+    }
+
+    fn failed(&self, cause: libbpf_rs::Error) -> Error {
+        Error::Map { map: self.map.name().to_string_lossy().into_owned(), cause }
+    }
+}

@@ -1,0 +1,7 @@
+//! Traffic counters and the flow sketch, read from the maps that the stages fill.
+
+mod counters;
+mod sketch;
+
+pub use counters::{Count, Counters};
+pub use sketch::Sketch;

@@ -1,0 +1,43 @@
+/* The program for the card. In emulation the host program calls nic_stages() in this same object.
+ */
+#include "nic/bpf/count.h"
+#include "nic/bpf/hash.h"
+#include "nic/bpf/parse.h"
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, CLASS_COUNT);
+	__type(key, __u32);
+	__type(value, struct counter);
+} nic_counters SEC(".maps");
+
+/* Hidden, so that the verifier follows calls into it and drops it where there are none. */
+__hidden __noinline int nic_stages(struct xdp_md *ctx)
+{
+	struct prefix prefix = {.tag = KNOB(KNOB_PREFIX_TAG), .version = PREFIX_VERSION};
+	void *data = frame_start(ctx), *end = frame_end(ctx);
+	struct prefix *front;
+
+	parse(data, end, &prefix);
+	if (KNOB(KNOB_NIC_HASH))
+		hash_flow(data, end, &prefix);
+	if (KNOB(KNOB_NIC_COUNT))
+		count(&nic_counters, true, &prefix, end - data);
+
+	/* The host leaves a frame that has no prefix to Linux. */
+	if (bpf_xdp_adjust_head(ctx, -(int)sizeof(prefix)))
+		return XDP_PASS;
+	front = frame_start(ctx);
+	if ((void *)(front + 1) > frame_end(ctx))
+		return XDP_ABORTED;
+	*front = prefix;
+	return XDP_PASS;
+}
+
+SEC("xdp")
+int shunt_nic(struct xdp_md *ctx)
+{
+	return nic_stages(ctx);
+}
+
+char nic_license[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,47 @@
+/* What every BPF source of shunt starts from. */
+#pragma once
+
+#include <stdbool.h>
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#include "toolchain/include/knob.h"
+
+/* libbpf has these from 1.6 on. */
+#ifndef likely
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#endif
+
+/* For a value that the daemon may change while the program runs. */
+#define READ_ONCE(place) (*(const volatile typeof(place) *)&(place))
+
+/*
+ * A constant chosen at load time. The loader replaces the marked ld_imm64, and the verifier then
+ * drops the code that the value makes dead. Unlike .rodata, this also works on a NIC.
+ */
+#define KNOB(id)                                                                                   \
+	({                                                                                         \
+		__u64 knob;                                                                        \
+		asm volatile("%0 = %1 ll" : "=r"(knob) : "i"((__u64)KNOB_MARK << 32 | (id)));      \
+		knob;                                                                              \
+	})
+
+#define AF_INET 2
+#define AF_INET6 10
+
+static __always_inline void *frame_start(const struct xdp_md *ctx)
+{
+	return (void *)(long)ctx->data;
+}
+
+static __always_inline void *frame_end(const struct xdp_md *ctx)
+{
+	return (void *)(long)ctx->data_end;
+}
