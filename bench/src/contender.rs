@@ -94,6 +94,10 @@ impl Daemon {
         Ok(daemon)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
     /// The share of the packets so far that took the fast path.
     pub fn fast_share(&self, router: &Namespace) -> Result<f64> {
         let status: Value = serde_json::from_str(&shunt(router, "status --json")?)?;

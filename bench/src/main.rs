@@ -2,6 +2,7 @@
 
 mod contender;
 mod demo;
+mod footprint;
 mod interrupt;
 mod namespace;
 mod rig;
@@ -22,6 +23,8 @@ shunt_loader::include_abi!();
 enum Command {
     /// Compare routing by Linux, shunt, xdp-forward (if on PATH) and a bare redirect
     Router(router::Settings),
+    /// Measure the daemon's start, memory and idle load with a full routing table
+    Footprint(footprint::Settings),
     /// A short tour: the plan, the speed-up, and a new route
     Demo,
 }
@@ -42,6 +45,7 @@ fn run(command: Command) -> Result<()> {
     rig::leave_loop_cpu()?;
     match command {
         Command::Router(settings) => router::run(&settings),
+        Command::Footprint(settings) => footprint::run(&settings),
         Command::Demo => demo::run(),
     }
 }

@@ -87,7 +87,7 @@ static __always_inline enum reason resolve(struct xdp_md *ctx, const struct port
 	if (ingress->flags & ROUTE_HAS_LIMITS) {
 		const struct route_limit *limit = route_limit_of(flow);
 
-		if (limit && limit->length < mtu) {
+		if (limit && limit->length <= mtu) {
 			mtu = limit->length;
 			reason = limit->reason;
 		}

@@ -18,6 +18,8 @@ pub struct Snapshot {
     pub routes: Routes,
     /// Members of nexthop groups.
     pub grouped_hops: BTreeSet<Hop>,
+    /// Links whose IPv4 routes an ICMP redirect may have changed.
+    pub redirected_links: BTreeSet<u32>,
     pub firewall: Firewall,
     pub ipsec: Ipsec,
     /// A BPF program has replaced the kernel's flow dissector.
@@ -33,10 +35,10 @@ impl Snapshot {
             || (family == Family::Ipv4 && self.helper_skews_multipath)
     }
 
-    /// `IN_DEV_RX_REDIRECTS()` and the test in `rt6_do_redirect()`, for any link.
-    pub fn accepts_redirects(&self, family: Family) -> bool {
+    /// `IN_DEV_RX_REDIRECTS()`, and the test in `rt6_do_redirect()`.
+    pub fn accepts_redirects(&self, link: &Link, family: Family) -> bool {
         let all = self.sysctls.all[family].accept_redirects;
-        self.links.iter().filter_map(|link| link.conf[family]).any(|conf| match family {
+        link.conf[family].is_some_and(|conf| match family {
             Family::Ipv4 if conf.forwarding => all && conf.accept_redirects,
             Family::Ipv4 => all || conf.accept_redirects,
             Family::Ipv6 => !conf.forwarding && conf.accept_redirects,

@@ -57,11 +57,11 @@ class Device:
         self.add_ports(PORTS)
         self.wire_tap, self.linux_tap = listener(self.wires), listener(self.router)
 
-    def add_ports(self, ports):
+    def add_ports(self, ports, first_ifindex=10):
         router, wires = [], []
         for n in ports:
             router += [
-                f"link add eth{n} index {10 + n} address {mac(n)} up type veth"
+                f"link add eth{n} index {first_ifindex + n} address {mac(n)} up type veth"
                 f" peer wire{n} index {50 + n} netns {self.wires.path}",
                 f"address add 10.0.{n}.1/24 dev eth{n}",
                 f"address add 2001:db8:{n}::1/64 dev eth{n} nodad",

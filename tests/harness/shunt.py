@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import socket
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -12,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 BINARY = str(ROOT / "target/release/shunt")
 FAST = "fast"
 LEASE_SECONDS = 2
+SO_NETNS_COOKIE = 71
 
 
 def wait_until(condition, what, seconds=60):
@@ -83,3 +86,8 @@ class Shunt:
         """The id of the XDP program on each interface that has one, as the kernel tells it."""
         links = json.loads(self.namespace.run(["ip", "-json", "link"]))
         return {link["ifname"]: link["xdp"]["prog"]["id"] for link in links if "xdp" in link}
+
+    def state_files(self):
+        with self.namespace.socket() as probe:
+            cookie = probe.getsockopt(socket.SOL_SOCKET, SO_NETNS_COOKIE, 8)
+        return list(Path("/run/shunt").glob(f"{int.from_bytes(cookie, sys.byteorder)}.*"))

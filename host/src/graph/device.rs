@@ -88,6 +88,14 @@ pub fn egress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
     for family in Family::ALL.into_iter().filter(|&family| link.conf[family].is_none()) {
         found.push(held("it is disabled".into()).only(family));
     }
+    if snapshot.redirected_links.contains(&link.ifindex) {
+        let detail = "it accepts ICMP redirects, and one has arrived that may still hold";
+        let remedy = format!(
+            "sysctl -w net/ipv4/conf/{{all,{}}}/accept_redirects=0, and wait five minutes",
+            link.name
+        );
+        found.push(Obstacle::new(Reason::SpecialRoute, detail).only(Family::Ipv4).remedy(remedy));
+    }
     let mut qdiscs = link.tc.qdiscs.iter();
     if let Some(qdisc) = qdiscs.find(|q| !q.is_default || !PLAIN_QDISCS.contains(&q.kind.as_str()))
     {

@@ -14,6 +14,7 @@ mod nexthops;
 mod nftables;
 mod pacer;
 mod procfs;
+mod redirects;
 mod route_message;
 mod routes;
 mod rules;

@@ -11,13 +11,14 @@ use super::links::LinkReader;
 use super::neighbours::Neighbours;
 use super::nexthops::{self, RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
 use super::pacer::Pacer;
+use super::redirects::Redirects;
 use super::routes::RouteWatcher;
 use super::survey::Surveyor;
 use super::{addresses, ipsec, multipath_probe, procfs, rules};
 use crate::error::Doing;
 use crate::netlink::headers::Ifinfomsg;
 use crate::netlink::{Drained, Message, Socket};
-use crate::{Family, PerFamily, Result, Snapshot, abi};
+use crate::{Family, Result, Snapshot, abi};
 
 /// The ifindex in a message about a filter block that several links share.
 const SHARED_BLOCK: u32 = u32::MAX;
@@ -67,7 +68,7 @@ pub struct Watcher {
     neighbours: Neighbours,
     firewall: FirewallReader,
     ipsec_policies: u32,
-    redirects_received: PerFamily<u64>,
+    redirects: Redirects,
 }
 
 impl Watcher {
@@ -75,7 +76,6 @@ impl Watcher {
     pub fn open() -> Result<Self> {
         let links = LinkReader::open()?;
         let events = Events::subscribe(links.xdp_feature_group()).doing("listen to netlink")?;
-        let redirects_received = procfs::redirects_received().doing("read the ICMP counters")?;
         let mut snapshot = Snapshot::default();
         let mut routes = RouteWatcher::default();
         routes.lose_track(&mut snapshot.routes, true);
@@ -96,7 +96,7 @@ impl Watcher {
             neighbours: Neighbours::default(),
             firewall: FirewallReader::open()?,
             ipsec_policies: 0,
-            redirects_received,
+            redirects: Redirects::default(),
         };
         watcher.distrust_configuration();
         Ok(watcher)
@@ -154,6 +154,7 @@ impl Watcher {
 
     /// After an error, call [`Watcher::distrust_everything`].
     pub fn refresh(&mut self, depth: Depth) -> Result<Refresh> {
+        let forced = depth == Depth::Everything;
         let mut refresh = Refresh {
             survey: self.surveyor.namespace()?,
             snapshot_changed: false,
@@ -163,13 +164,17 @@ impl Watcher {
         };
         self.drain(&mut refresh).doing("read netlink's announcements")?;
         if depth >= Depth::Poll {
-            self.poll(depth == Depth::Everything, &mut refresh)?;
+            self.stale.sysctls = true;
+            self.stale.links |= forced || self.link_pacer.is_due();
+            self.firewall.poll_legacy(forced)?;
         }
         self.reread(&mut refresh)?;
+        if depth >= Depth::Poll {
+            self.poll_redirects(&mut refresh.snapshot_changed)?;
+        }
 
         let snapshot = &mut self.snapshot;
         let hops_matter = Family::ALL.iter().any(|&family| snapshot.multipath_is_opaque(family));
-        let forced = depth == Depth::Everything;
         refresh.snapshot_changed |=
             self.routes.finish_scan(&mut snapshot.routes).doing("read the routes")?;
         self.routes.start_scan(&snapshot.routes, hops_matter, forced).doing("read the routes")?;
@@ -216,18 +221,12 @@ impl Watcher {
         Ok(())
     }
 
-    fn poll(&mut self, forced: bool, refresh: &mut Refresh) -> Result<()> {
-        self.stale.sysctls = true;
-        self.stale.links |= forced || self.link_pacer.is_due();
-        self.firewall.poll_legacy(forced)?;
-
-        let received = procfs::redirects_received().doing("read the ICMP counters")?;
-        let before = std::mem::replace(&mut self.redirects_received, received);
-        let rerouted = |&f: &Family| received[f] != before[f] && self.snapshot.accepts_redirects(f);
-        if Family::ALL.iter().any(rerouted) {
+    fn poll_redirects(&mut self, changed: &mut bool) -> Result<()> {
+        if self.redirects.poll(&self.snapshot).doing("read the ICMP counters")? {
             self.routes.lose_track(&mut self.snapshot.routes, false);
-            refresh.snapshot_changed = true;
+            *changed = true;
         }
+        update(&mut self.snapshot.redirected_links, self.redirects.suspect_links(), changed);
         Ok(())
     }
 

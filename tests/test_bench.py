@@ -1,0 +1,38 @@
+"""The demo and the benchmark run, check what they forward, and clean up. No speed is asserted."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+from harness.shunt import BINARY, wait_until
+
+BENCH = f"{BINARY}-bench"
+
+
+def test_demo():
+    done = subprocess.run([BENCH, "demo"], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    for phrase in ("NIC", "host", "times as many", "takes the fast path", "128 of 128"):
+        assert phrase in done.stdout
+
+
+def test_interrupted_demo_leaves_no_daemon():
+    with subprocess.Popen([BENCH, "demo"], stdout=subprocess.PIPE, text=True) as demo:
+        next(line for line in demo.stdout if line.startswith("   Linux"))
+        children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children")
+        daemon = wait_until(lambda: children.read_text().split(), "the daemon starts")[0]
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 1
+    assert not Path(f"/proc/{daemon}").exists()
+
+
+def test_benchmark_measures_every_contender(tmp_path):
+    file = tmp_path / "results.json"
+    command = [BENCH, "router", "--rounds", "1", "--milliseconds", "20", "--json", file]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
+    for outcome in json.loads(file.read_text()):
+        rates = {row["contender"]: row["mpps"]["median"] for row in outcome["rows"]}
+        assert {"Linux", "shunt --offload off", "shunt --offload emulated"} < set(rates)
+        assert min(rates.values()) > 0
