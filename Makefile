@@ -6,7 +6,9 @@ CRATES := bench deploy helpers host loader monitor-primitive nic toolchain
 C_SOURCES = $(shell find $(CRATES) tests -name '*.[ch]')
 PYTHON_SOURCES = $(shell find $(CRATES) scripts -name '*.py')
 
-.PHONY: all demo bench test lint format unit-test end-to-end-test test-tools clean
+GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-mode --seeds 2
+
+.PHONY: all demo bench test lint format unit-test end-to-end-test nfp-check guest-test guests test-tools clean
 
 all:
 	@scripts/install-packages build
@@ -20,7 +22,7 @@ bench: all
 	@echo
 	@$(AS_ROOT) target/release/shunt-bench footprint
 
-test: lint unit-test end-to-end-test
+test: lint unit-test end-to-end-test nfp-check guest-test
 
 lint: test-tools
 	cargo fmt --all --check
@@ -42,6 +44,21 @@ unit-test: test-tools
 
 end-to-end-test: all test-tools
 	$(AS_ROOT) $(VENV)/bin/pytest $(ARGS)
+
+nfp-check: all guests
+	@scripts/guest.py 6.12 sh -c 'insmod target/guest/6.12/shim/nfp_shim.ko && \
+		target/release/shunt-nfp-check $$(cat /sys/class/net/nfp0/ifindex)'
+
+# Side by side, since each guest has one processor.
+guest-test: all guests
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync --keep-going guest-6.12 guest-6.1
+
+guest-6.%:
+	$(AS_ROOT) $(VENV)/bin/pytest --guest 6.$* $(or $(ARGS),$(GUEST_TESTS))
+
+guests: test-tools
+	@scripts/guest.py 6.1
+	@scripts/build_nfp_shim.py
 
 test-tools:
 	@scripts/install-packages test

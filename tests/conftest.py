@@ -1,17 +1,54 @@
 import contextlib
 import os
+import sys
+import zlib
 
 import pytest
 
 from harness.device import Device
-from harness.shunt import Shunt
+from harness.shunt import ROOT, Shunt
 from harness.twins import Twins
 
+GUESTS = ["6.12", "6.1"]
+GUEST = os.environ.get("SHUNT_GUEST")
 OFFLOAD_MODES = ["off", "emulated"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=12, help="configurations in the random test")
+    parser.addoption("--guest", choices=GUESTS, help="run the tests in QEMU, on this kernel")
+    parser.addoption(
+        "--one-mode", action="store_true", help="run each test of `twins` in one offload mode only"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    if config.option.guest and not GUEST:
+        guest = [sys.executable, ROOT / "scripts/guest.py", config.option.guest]
+        os.execv(
+            sys.executable, [*guest, sys.executable, "-m", "pytest", *config.invocation_params.args]
+        )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"twins", "shared_twins"} & set(item.fixturenames):
+            item.add_marker("differential")
+        if item.get_closest_marker("nfp") and GUEST != "6.12":
+            item.add_marker(pytest.mark.skip("needs the firmware shim: use --guest 6.12"))
+    if config.option.one_mode:
+        items[:] = filter(has_its_turn, items)
+
+
+def has_its_turn(item):
+    """The modes alternate from test to test, and from one guest to the other."""
+    mode = item.callspec.params.get("twins") if hasattr(item, "callspec") else None
+    if mode is None:
+        return True
+    name = item.nodeid.replace(f"[{mode}", "[")
+    return mode == OFFLOAD_MODES[(zlib.crc32(name.encode()) + (GUEST == "6.1")) % 2]
 
 
 def pytest_generate_tests(metafunc):

@@ -102,9 +102,7 @@ def test_explain_runs_the_real_program_and_leaves_no_trace(device, shunt, daemon
 
 
 def test_doctor(shunt):
-    report = shunt.json("doctor")
-    grades = {check["subject"]: check["grade"] for check in report["checks"]}
-    assert report["ok"]
+    grades = shunt.grades()
     assert [grades[subject] for subject in ("kernel", "programs", "eth0")] == ["ok"] * 3
     assert "generation guard" in grades
 
@@ -151,6 +149,7 @@ def test_wrong_usage(shunt, arguments, phrase):
         ("run eth0 eth7 --hook xdp", ['no interface "eth7"', "eth0, eth1, eth2"]),
         ("run --offload hw --hook xdp", ["(veth) has no BPF offload", "--offload emulated"]),
         ("run --hook tc", ["no TC hook"]),
+        ("run --nic agilio-cx", ["--offload emulated"]),
         ("status", ["no shunt daemon"]),
         ("sync", ["no shunt daemon"]),
     ],
@@ -239,3 +238,15 @@ def test_the_manual_lists_every_reason():
     reasons = re.findall(r'REASON_\w+, "([a-z-]+)",\s+"(.*)";', source)
     assert len(reasons) == source.count("= REASON_")
     assert [name for name, meaning in reasons if f"| `{name}` | {meaning} |" not in manual] == []
+
+
+def test_a_program_on_an_upper_device_is_a_refusal_and_not_a_race(device, shunt):
+    device.router.ip(
+        [
+            "link add br0 type bridge",
+            "link set eth2 master br0",
+            f"link set br0 xdpgeneric object {bystander()} section xdp",
+        ]
+    )
+    shunt.start()
+    assert "upper device" in shunt.interfaces()["eth2"]["left_to_linux"]["detail"]

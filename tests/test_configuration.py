@@ -1,5 +1,7 @@
 """Each branch that the configuration decides. Every case begins with its flows already cached."""
 
+import contextlib
+
 import pytest
 from scapy.layers.inet import ICMP, TCP
 from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6ExtHdrDestOpt
@@ -8,6 +10,7 @@ from harness.device import Device
 from harness.packets import ether, mac, sized, udp, v4, v6
 from harness.programs import bystander
 from harness.shunt import FAST
+from harness.twins import Twins
 
 
 def sysctl(settings):
@@ -121,6 +124,18 @@ CASES = {
             "ip route replace 10.1.0.0/16 via 10.0.1.3",
         ],
         only_v4("special-route", [1]),
+    ),
+    "gateway that was the router itself": (
+        [
+            "ip address add 10.0.1.3/24 dev eth1",
+            "ip route replace 10.1.0.0/16 via 10.0.1.3",
+            "ip address del 10.0.1.3/24 dev eth1",
+        ],
+        only_v4("no-neighbour", [1]),
+    ),
+    "gateway that was the router itself for a while": (
+        ["ip address add 10.0.1.2/24 dev eth1", "ip address del 10.0.1.2/24 dev eth1"],
+        both(FAST, [1]),
     ),
     "nexthop object": (
         ["ip nexthop add id 1 via 10.0.2.3 dev eth2", "ip route replace 10.1.0.0/16 nhid 1"],
@@ -344,6 +359,13 @@ CASES = {
         ["iptables -A INPUT -m conntrack --ctstate INVALID -j DROP"],
         [(v4(flags="MF"), "firewall", []), (v6(), FAST, [1])],
     ),
+    "first rule larger than a page": (
+        [
+            "iptables-nft -A FORWARD -m u32 --u32 '0&0xff=1' -m u32 --u32 '4&0xff=1' -j ACCEPT",
+            "iptables-nft -A FORWARD -j DROP",
+        ],
+        only_v4("firewall", []),
+    ),
     "nftables inet": ([nft("inet", "forward", "drop")], both("firewall", [])),
     "nftables empty chain": ([nft("inet", "forward", "policy accept")], both(FAST, [1])),
     "nftables dormant table": ([nft("inet", "forward", "drop", "flags dormant")], both(FAST, [1])),
@@ -368,3 +390,12 @@ def test_configuration(twins, name):
     for frame, path, ports in packets:
         outcome = twins.expect(frame, path)
         assert ports is None or outcome.ports() == ports, frame.summary()
+
+
+def test_under_the_agilio_profile_nothing_is_redirected():
+    """Its driver drops XDP_REDIRECT, so only what leaves by its own port is fast."""
+    with contextlib.closing(Twins()) as twins:
+        twins.change(sysctl("ipv4.conf.all.send_redirects=0 ipv4.conf.eth0.send_redirects=0"))
+        twins.shunt.start("--offload emulated --nic agilio-cx")
+        assert twins.expect([v4(), v6()], "egress-no-xdp").ports() == [1, 1]
+        assert twins.expect(v4(dst="10.0.0.3"), FAST).ports() == [0]

@@ -50,6 +50,7 @@ def test_a_flow_is_its_5_tuple_and_nothing_else(twins):
     [(v4(), [28, 32, 34, 36]), (v6(), [22, 26, 30, 36, 40, 44, 48, 52, 54, 56])],
     ids=["ipv4", "ipv6"],
 )
+@pytest.mark.heavy
 def test_flows_that_differ_in_any_one_field_are_told_apart(twins, template, offsets):
     """Counting up in one field is the hardest input for a weak hash."""
     template = bytes(template)

@@ -1,10 +1,12 @@
 """The daemon follows changes by itself, announced or not, and never holds the routing table."""
 
 import errno
+import signal
 
 import pytest
+from scapy.layers.inet6 import ICMPv6ND_RA, ICMPv6NDOptMTU, ICMPv6NDOptSrcLLAddr
 
-from harness.packets import sized, v4, v6
+from harness.packets import mac, sized, v4, v6
 from harness.programs import drop_through_tcx
 from harness.shunt import FAST, wait_until
 
@@ -87,6 +89,7 @@ def test_most_changes_load_no_program_and_scan_no_routes(device, shunt):
 
 
 @pytest.mark.parametrize("flood", ["routes", "neighbours"])
+@pytest.mark.heavy
 def test_a_netlink_overrun_loses_no_change(twins, flood):
     lines = plain_routes("add", 80_000)
     if flood == "neighbours":
@@ -107,9 +110,44 @@ def test_a_netlink_overrun_loses_no_change(twins, flood):
     twins.expect(v4(dst="10.2.0.9"), "qdisc")
 
 
+@pytest.mark.heavy
 def test_more_routes_with_an_mtu_than_are_kept_one_by_one(twins):
     routes = [f"{route} mtu 1000" for route in plain_routes("add", 17_000)]
     twins.configure(lambda device: device.router.ip(routes))
     for destination in ("11.0.0.1", "11.0.66.100"):
         twins.expect(sized(v4, 1000, dst=destination), FAST)
         assert twins.expect(sized(v4, 1001, dst=destination), "too-big").ports() == [1, 1]
+
+
+def restart(shunt):
+    shunt.end(signal.SIGTERM)
+    shunt.start()
+
+
+def test_a_scan_gets_past_a_route_that_is_larger_than_a_page(twins):
+    lines = [f"nexthop add id {n} via fe80::{n} dev eth2" for n in range(1, 121)]
+    lines += [f"nexthop add id 999 group {'/'.join(map(str, range(1, 121)))}"]
+    lines += ["route add default nhid 999", "route replace 10.1.0.0/16 via 10.0.1.2 mtu 1300"]
+    twins.change(lambda device: device.router.ip(lines))
+    restart(twins.shunt)
+    twins.expect(sized(v4, 1400, flags="DF"), "too-big")
+
+
+def test_a_scan_finds_the_mtu_of_every_ipv6_next_hop(twins):
+    twins.change("ip route append 2001:db8:100::/48 via 2001:db8:2::2 mtu 1300")
+    restart(twins.shunt)
+    assert 0 in twins.expect([sized(v6, 1400, fl=n) for n in range(32)], "too-big").ports()
+    twins.expect([sized(v6, 1300, fl=n) for n in range(32)], FAST)
+    twins.configure("ip route del 2001:db8:100::/48 via 2001:db8:2::2")
+    twins.expect(sized(v6, 1400), FAST)
+
+
+def test_the_mtu_that_an_advertisement_gives_a_route(twins):
+    twins.configure("sysctl -qw net.ipv6.conf.eth1.accept_ra=2")
+    for host, preference, mtu in [(2, 1, 1300), (3, 3, 1500)]:
+        options = ICMPv6NDOptSrcLLAddr(lladdr=mac(1, host)) / ICMPv6NDOptMTU(mtu=mtu)
+        advertisement = ICMPv6ND_RA(prf=preference) / options
+        twins.send([v6(advertisement, 1, src=f"fe80::{host}", dst="2001:db8:1::1", hlim=255)], 1)
+    twins.configure(f"ip neighbour replace fe80::2 lladdr {mac(1, 2)} dev eth1 router")
+    assert twins.expect(sized(v6, 1400, dst="2001:db8:999::1"), "too-big").ports() == [0]
+    assert twins.expect(sized(v6, 1300, dst="2001:db8:999::1"), FAST).ports() == [1]

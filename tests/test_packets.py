@@ -157,6 +157,7 @@ def test_every_truncation_goes_to_linux(shared_twins, whole):
     assert (outcome.fast, outcome.left) == (0, [])
 
 
+@pytest.mark.heavy
 def test_plain_traffic_is_all_fast(shared_twins):
     """More flows than the route cache has room for."""
     templates = [bytearray(bytes(build(udp(chksum=0)))) for build in (v4, v6)]

@@ -11,6 +11,8 @@ from harness.namespace import Namespace
 from harness.programs import bystander
 from harness.shunt import FAST
 
+pytestmark = pytest.mark.guest
+
 DATA = random.Random(0).randbytes(2 << 20)
 SERVERS = {socket.AF_INET: "10.0.9.2", socket.AF_INET6: "2001:db8:9::2"}
 

@@ -39,9 +39,6 @@ pub enum Command {
     Plan {
         #[command(flatten)]
         setup: Setup,
-        /// Plan as though every port were on this SmartNIC
-        #[arg(long, value_name = "PROFILE", value_parser = profile())]
-        nic: Option<&'static Profile>,
         #[command(flatten)]
         format: Format,
     },
@@ -84,6 +81,9 @@ pub struct Setup {
     /// Where to attach; xdp forces native XDP, also on veth [default: auto]
     #[arg(long, value_parser = choice::<Hook>(Hook::WORDS))]
     hook: Option<Hook>,
+    /// Treat every port as one of this SmartNIC; `run` takes it only with --offload emulated
+    #[arg(long, value_name = "PROFILE", value_parser = profile())]
+    nic: Option<&'static Profile>,
     /// A TOML file with these settings; the command line overrides it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -100,7 +100,7 @@ impl Setup {
             },
             offload: self.offload.unwrap_or(file.offload),
             hook: self.hook.unwrap_or(file.hook),
-            nic: None,
+            nic: self.nic,
         })
     }
 }

@@ -154,6 +154,12 @@ fn describe(plan: &Plan, named: bool) -> Vec<(Level, String)> {
         let offload = interface.offload;
         lines
             .push((Level::INFO, format!("{name}: XDP, offload {offload}: {}", running.join(", "))));
+        for moved in at(Place::Host).filter(|placed| interface.degraded.contains(&placed.stage)) {
+            lines.push((
+                Level::WARN,
+                format!("{name}: {} runs on the host: {}", moved.stage.name(), moved.reason),
+            ));
+        }
         for held in at(Place::Linux) {
             let text = format!("{name}: {} stays with Linux: {}", held.stage.name(), held.reason);
             lines.push((Level::INFO, text));

@@ -18,7 +18,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run { setup } => setup.options().and_then(daemon::run),
         Command::Sync { format } => commands::sync(format),
-        Command::Plan { setup, nic, format } => commands::plan(&setup, nic, format),
+        Command::Plan { setup, format } => commands::plan(&setup, format),
         Command::Status { format } => commands::status(format),
         Command::Explain { packet, hook, format } => commands::explain(&packet, hook, format),
         Command::Stop { format } => commands::stop(format),

@@ -83,7 +83,8 @@ struct port {
 	struct port_family ipv4;
 	struct port_family ipv6;
 	__u8 mac[6];
-	__u16 unused;
+	/* Whether frames leave here with at least Ethernet's minimum length. */
+	__u16 padded;
 	__u32 ifindex;
 	__u32 verdicts;
 };
@@ -97,9 +98,23 @@ struct control {
 	__u32 epoch;
 };
 
+/*
+ * The prefixes that a card may be making: this deployment's first, then those of the deployments
+ * that it took over from. A later shunt reads this table, so its layout never changes.
+ */
+#define KNOWN_PREFIXES 8
+
+struct known_prefix {
+	__u32 tag;
+	/* 0 for an empty entry. */
+	__u32 size;
+};
+
 enum host_knob {
 	KNOB_EMULATE_NIC = 0x300,
 	KNOB_EXPECT_PREFIX,
+	/* The card may still run, or have queued frames from, an earlier program. */
+	KNOB_STRIP_FORMER,
 	KNOB_HOST_HASH,
 	KNOB_HOST_COUNT,
 	KNOB_ROUTE_IPV4,
@@ -146,9 +161,15 @@ struct survey {
 	struct survey_hooks ipv6[SURVEY_HOOK_POINTS];
 };
 
+struct sibling_mtu {
+	__u8 address[16];
+	__u32 prefix_length;
+	__u32 mtu;
+};
+
 enum device_fact {
 	DEVICE_FOUND = 1,
-	/* A bridge, bond, macvlan or the like takes frames before IP sees them. */
+	/* A bridge, macvlan, DSA switch or the like takes frames before IP sees them. */
 	DEVICE_RX_HANDLER = 2,
 	DEVICE_NETFILTER_INGRESS = 4,
 	DEVICE_NETFILTER_EGRESS = 8,

@@ -34,9 +34,13 @@ static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *p
 	}
 
 	/* As pskb_trim_rcsum() does on receipt. */
-	padding = frame_end(ctx) - frame_start(ctx) - ETH_HLEN - packet->length;
+	padding = frame_length(ctx) - ETH_HLEN - packet->length;
 	if (unlikely(padding) && bpf_xdp_adjust_tail(ctx, -padding))
 		return REASON_BAD_HEADER;
+
+	/* Some drivers pad only what comes from Linux. Growing adds zeros, and has room to. */
+	if (unlikely(packet->length < ETH_ZLEN - ETH_HLEN) && hop->padded)
+		bpf_xdp_adjust_tail(ctx, ETH_ZLEN - ETH_HLEN - packet->length);
 
 	macs = frame_start(ctx);
 	if (unlikely((void *)macs + ETH_HLEN + sizeof(struct iphdr) > frame_end(ctx)))

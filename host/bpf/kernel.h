@@ -42,7 +42,12 @@ struct netns_bpf {
 	void *run_array[2];
 };
 
+struct list_head {
+	struct list_head *next;
+};
+
 struct net {
+	struct list_head dev_base_head;
 	struct hlist_head *dev_index_head;
 	struct netns_nf nf;
 	struct netns_nftables nft;
@@ -50,12 +55,61 @@ struct net {
 	struct netns_bpf bpf;
 };
 
+struct ipv4_devconf {
+	int data[8];
+};
+
+struct in_device {
+	struct ipv4_devconf cnf;
+};
+
+struct ipv6_devconf {
+	__s32 mtu6;
+	__s32 accept_ra;
+	__s32 accept_redirects;
+	__s32 disable_ipv6;
+};
+
+struct inet6_dev {
+	struct ipv6_devconf cnf;
+};
+
 struct net_device {
 	int ifindex;
+	struct list_head dev_list;
+	struct in_device *ip_ptr;
+	struct inet6_dev *ip6_ptr;
+	void *dsa_ptr;
+	void *tcx_ingress;
+	void *tcx_egress;
 	struct hlist_node index_hlist;
 	void *rx_handler;
 	struct nf_hook_entries *nf_hooks_ingress;
 	struct nf_hook_entries *nf_hooks_egress;
+};
+
+struct dst_metrics {
+	__u32 metrics[2];
+};
+
+struct rt6key {
+	struct in6_addr addr;
+	int plen;
+};
+
+struct fib6_info {
+	struct dst_metrics *fib6_metrics;
+	struct rt6key fib6_dst;
+	unsigned int fib6_nsiblings;
+};
+
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
+struct bpf_iter__ipv6_route {
+	struct bpf_iter_meta *meta;
+	struct fib6_info *rt;
 };
 
 struct nsproxy {

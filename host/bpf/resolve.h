@@ -104,6 +104,7 @@ static __always_inline enum reason resolve(struct xdp_md *ctx, const struct port
 	__builtin_memcpy((void *)hop->macs + ETH_ALEN, __builtin_assume_aligned(fib.smac, 2),
 			 ETH_ALEN);
 	hop->slot = slot;
+	hop->padded = out->padded;
 	hop->mtu = mtu;
 	return reason;
 }

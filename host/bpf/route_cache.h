@@ -12,7 +12,8 @@
 struct next_hop {
 	/* Destination and source, as they go into the frame. */
 	__u32 macs[3];
-	__u16 slot;
+	__u16 slot : 15;
+	__u16 padded : 1;
 	/* The longest IP packet; 0 if every packet goes to Linux. */
 	__u16 mtu;
 };

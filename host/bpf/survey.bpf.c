@@ -16,6 +16,8 @@
 #define NETNS_BPF_FLOW_DISSECTOR 0
 #define NETDEV_HASHENTRIES 256
 #define MAX_DEVICES_IN_BUCKET 256
+#define MAX_DEVICES 65536
+#define RTAX_MTU 2
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -102,7 +104,8 @@ static __always_inline int device_facts(struct net_device *dev)
 {
 	int facts = DEVICE_FOUND;
 
-	if (BPF_CORE_READ(dev, rx_handler))
+	if (BPF_CORE_READ(dev, rx_handler) ||
+	    (bpf_core_field_exists(dev->dsa_ptr) && BPF_CORE_READ(dev, dsa_ptr)))
 		facts |= DEVICE_RX_HANDLER;
 	if (bpf_core_field_exists(dev->nf_hooks_ingress) && BPF_CORE_READ(dev, nf_hooks_ingress))
 		facts |= DEVICE_NETFILTER_INGRESS;
@@ -132,6 +135,75 @@ int survey_device(struct xdp_md *ctx)
 			return device_facts(dev);
 		node = BPF_CORE_READ(node, next);
 	}
+	return 0;
+}
+
+struct device_walk {
+	struct list_head *head, *at;
+	__u64 digest;
+};
+
+static __always_inline void digest_word(struct device_walk *walk, __u64 word)
+{
+	walk->digest = (walk->digest ^ word ^ word >> 32) * 0x100000001b3;
+}
+
+static long digest_device(__u32 index __attribute__((unused)), struct device_walk *walk)
+{
+	struct list_head *previous = walk->at;
+	struct net_device *dev;
+	struct inet6_dev *ipv6;
+	struct in_device *ipv4;
+	__u64 sysctls[4];
+
+	walk->at = BPF_CORE_READ(previous, next);
+	if (!walk->at || walk->at == walk->head)
+		return 1;
+	dev = (void *)walk->at - bpf_core_field_offset(struct net_device, dev_list);
+	ipv4 = BPF_CORE_READ(dev, ip_ptr);
+	ipv6 = BPF_CORE_READ(dev, ip6_ptr);
+
+	digest_word(walk, device_facts(dev));
+	bpf_core_read(sysctls, sizeof(sysctls), &ipv4->cnf.data);
+	for (int i = 0; i < 4; i++)
+		digest_word(walk, sysctls[i]);
+	digest_word(walk, BPF_CORE_READ(ipv6, cnf.mtu6));
+	digest_word(walk, BPF_CORE_READ(ipv6, cnf.accept_ra));
+	digest_word(walk, BPF_CORE_READ(ipv6, cnf.accept_redirects));
+	digest_word(walk, BPF_CORE_READ(ipv6, cnf.disable_ipv6));
+	/* Each attach or detach moves the pointer. */
+	if (bpf_core_field_exists(dev->tcx_ingress)) {
+		digest_word(walk, (__u64)BPF_CORE_READ(dev, tcx_ingress));
+		digest_word(walk, (__u64)BPF_CORE_READ(dev, tcx_egress));
+	}
+	return 0;
+}
+
+/* A digest of what links do not announce, at a small part of the cost of reading them. */
+SEC("xdp")
+int survey_links(void *ctx __attribute__((unused)))
+{
+	struct list_head *head = &own_namespace()->dev_base_head;
+	struct device_walk walk = {.head = head, .at = head};
+
+	bpf_loop(MAX_DEVICES, digest_device, &walk, 0);
+	return walk.digest ^ walk.digest >> 32;
+}
+
+/* Each next hop of an IPv6 multipath route has its own MTU, but a dump shows only the first. */
+SEC("iter/ipv6_route")
+int survey_sibling_mtus(struct bpf_iter__ipv6_route *ctx)
+{
+	struct fib6_info *route = ctx->rt;
+	struct sibling_mtu found;
+
+	if (!route || !route->fib6_nsiblings)
+		return 0;
+	found.mtu = BPF_CORE_READ(route, fib6_metrics, metrics[RTAX_MTU - 1]);
+	found.prefix_length = route->fib6_dst.plen;
+	bpf_core_read(found.address, sizeof(found.address), &route->fib6_dst.addr);
+	if (found.mtu)
+		bpf_seq_write(ctx->meta->seq, &found, sizeof(found));
 	return 0;
 }
 

@@ -36,6 +36,13 @@ static __always_inline bool is_tunnel_port(__be16 port)
 	return port == bpf_htons(4789) || port == bpf_htons(8472) || port == bpf_htons(6081);
 }
 
+/* Tunnels, and SCTP, whose unfinished checksum is not a sum. */
+static __always_inline bool hides_checksum(__u8 protocol)
+{
+	return protocol == IPPROTO_IPIP || protocol == IPPROTO_IPV6 || protocol == IPPROTO_GRE ||
+	       protocol == IPPROTO_SCTP;
+}
+
 /* Where the skb is out of reach: an unfinished checksum is just the sum of the pseudo-header. */
 static __always_inline bool
 checksum_may_be_unfinished(struct xdp_md *ctx, const struct packet *packet, const struct flow *flow)
@@ -47,11 +54,19 @@ checksum_may_be_unfinished(struct xdp_md *ctx, const struct packet *packet, cons
 	__u16 *field;
 	__u64 sum;
 
-	if (prefix->flags & PREFIX_FRAGMENT || prefix->protocol == IPPROTO_ICMP ||
-	    prefix->protocol == IPPROTO_ICMPV6)
+	if (prefix->flags & PREFIX_FRAGMENT)
 		return false;
-	if (!has_ports(prefix) || (!tcp && is_tunnel_port(ports[1])))
+	if (!has_ports(prefix))
+		return hides_checksum(prefix->protocol);
+	if (!tcp && is_tunnel_port(ports[1]))
 		return true;
+	/* A routing header with segments left changes the pseudo-header. */
+	if (flow->protocol == IPPROTO_ROUTING) {
+		__u8 *segments_left = frame_start(ctx) + ETH_HLEN + sizeof(struct ipv6hdr) + 3;
+
+		if ((void *)(segments_left + 1) > frame_end(ctx) || *segments_left)
+			return true;
+	}
 
 	field = frame_start(ctx) + prefix->l4_offset +
 		(tcp ? TCP_CHECKSUM_OFFSET : UDP_CHECKSUM_OFFSET);

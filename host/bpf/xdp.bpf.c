@@ -4,6 +4,7 @@
 #include "monitor-primitive/bpf/sketch.h"
 #include "host/bpf/forward.h"
 #include "host/bpf/guard.h"
+#include "host/bpf/prefix.h"
 
 /* From the NIC's object, joined by the linker. */
 extern __hidden int nic_stages(struct xdp_md *ctx);
@@ -14,17 +15,6 @@ struct {
 	__type(key, __u32);
 	__type(value, struct counter);
 } host_counters SEC(".maps");
-
-static __always_inline bool strip_prefix(struct xdp_md *ctx, struct prefix *prefix)
-{
-	struct prefix *front = frame_start(ctx);
-
-	if ((void *)(front + 1) > frame_end(ctx) || front->tag != (__u32)KNOB(KNOB_PREFIX_TAG) ||
-	    front->version != PREFIX_VERSION)
-		return false;
-	*prefix = *front;
-	return !bpf_xdp_adjust_head(ctx, sizeof(*prefix));
-}
 
 static __always_inline enum reason why_not_routable(struct xdp_md *ctx)
 {
@@ -67,6 +57,8 @@ int shunt_xdp(struct xdp_md *ctx)
 	enum reason reason = REASON_FAST;
 	const struct port *port;
 
+	if (KNOB(KNOB_STRIP_FORMER) && !is_from_own_card(ctx) && strip_former_prefix(ctx))
+		return XDP_PASS;
 	if (KNOB(KNOB_EMULATE_NIC)) {
 		int verdict = nic_stages(ctx);
 
@@ -81,7 +73,7 @@ int shunt_xdp(struct xdp_md *ctx)
 	if (KNOB(KNOB_HOST_HASH))
 		hash_flow(frame_start(ctx), frame_end(ctx), &packet.prefix);
 	if (KNOB(KNOB_HOST_COUNT))
-		count(&host_counters, false, &packet.prefix, frame_end(ctx) - frame_start(ctx));
+		count(&host_counters, false, &packet.prefix, frame_length(ctx));
 	sketch_add(&packet.prefix);
 
 	port = port_find(ctx->ingress_ifindex, &packet.slot);

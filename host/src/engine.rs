@@ -6,23 +6,30 @@ use std::time::{Duration, Instant};
 
 use crate::deploy::{Pipeline, Trace};
 use crate::introspect::{Depth, Watcher};
-use crate::placement::{Attach, InterfacePlan};
+use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
-use crate::{Error, Graph, Options, Plan, Result, Status};
+use crate::{Error, Graph, Options, Plan, Result, Snapshot, Status};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often to look whether a scan of the routes has ended.
 const SCAN_INTERVAL: Duration = Duration::from_millis(5);
 const SYNC_LIMIT: Duration = Duration::from_secs(20);
-/// Attaching changes what a driver offers, so it takes another round. So may a race.
-const MAX_ROUNDS: usize = 4;
+/// Each step in attaching takes a round, and a card can refuse each of its stages in turn.
+const MAX_ROUNDS: usize = 12;
+const CARD_READ_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The plan for the configuration as it stands. Changes nothing.
 pub fn plan(options: &Options) -> Result<Plan> {
     Kernel::probe()?;
-    let graph = Graph::build(&read_configuration()?.snapshot);
+    let graph = build_graph(&read_configuration()?.snapshot, options);
     options.check(&graph)?;
-    Ok(Plan::build(&graph, options))
+    Ok(Plan::build(&graph, options, &Default::default()))
+}
+
+fn build_graph(snapshot: &Snapshot, options: &Options) -> Graph {
+    let mut graph = Graph::build(snapshot);
+    options.nic.inspect(|nic| graph.assume_nic(nic));
+    graph
 }
 
 pub(crate) fn read_configuration() -> Result<Watcher> {
@@ -43,6 +50,7 @@ pub struct Engine {
     /// The tables or hooks may not match the snapshot.
     unsettled: bool,
     next_poll: Instant,
+    next_card_read: Instant,
 }
 
 impl Engine {
@@ -61,6 +69,7 @@ impl Engine {
             attaches: false,
             unsettled: true,
             next_poll: Instant::now(),
+            next_card_read: Instant::now(),
         };
         engine.catch_up(Depth::Poll)?;
         engine.options.check(&engine.graph)?;
@@ -70,6 +79,12 @@ impl Engine {
     /// Attaches, taking over the programs that an earlier shunt left. Fails if it was told to
     /// attach somewhere and could do so nowhere.
     pub fn deploy(&mut self) -> Result<()> {
+        if self.options.nic.is_some() && self.options.offload != Offload::Emulated {
+            return Err(Error::remediable(
+                "a card can be assumed only in emulation",
+                "--offload emulated",
+            ));
+        }
         self.require_a_way_in()?;
         (self.attaches, self.unsettled) = (true, true);
         self.catch_up(Depth::Poll)?;
@@ -103,6 +118,10 @@ impl Engine {
 
     /// After an error all traffic is Linux's until a later step succeeds.
     pub fn step(&mut self) -> Result<()> {
+        if Instant::now() >= self.next_card_read {
+            self.next_card_read = Instant::now() + CARD_READ_INTERVAL;
+            self.pipeline.collect_from_cards();
+        }
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };
         self.catch_up(depth).map(drop)
     }
@@ -156,8 +175,8 @@ impl Engine {
         let refresh = self.watcher.refresh(depth)?;
         let replan = std::mem::take(&mut self.unsettled) || refresh.snapshot_changed;
         if replan {
-            self.graph = Graph::build(&self.watcher.snapshot);
-            self.plan = Plan::build(&self.graph, &self.options);
+            self.graph = build_graph(&self.watcher.snapshot, &self.options);
+            self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
             self.pipeline.fill_tables(&self.graph)?;
         }
         self.pipeline.update_neighbours(&refresh.neighbours)?;
@@ -172,7 +191,7 @@ impl Engine {
         Ok(refresh.caught_up && !self.unsettled)
     }
 
-    pub fn status(&self) -> Result<Status> {
+    pub fn status(&mut self) -> Result<Status> {
         let ports = self.graph.ports.iter().zip(&self.plan.interfaces);
         let interfaces = ports.map(|(port, plan)| self.pipeline.interface_status(port, plan));
         Ok(Status {

@@ -189,7 +189,8 @@ fn examine_guarantees(
 }
 
 fn examine_interfaces(findings: &mut Findings, graph: &Graph) {
-    let plan = Plan::build(graph, &Options { hook: Hook::Xdp, ..Default::default() });
+    let plan =
+        Plan::build(graph, &Options { hook: Hook::Xdp, ..Default::default() }, &Default::default());
     for (port, plan) in graph.ports.iter().zip(plan.interfaces) {
         if plan.attach == Attach::No {
             continue;
@@ -208,7 +209,16 @@ fn examine_interfaces(findings: &mut Findings, graph: &Graph) {
             None if port.link.is_veth() => {
                 findings.add(&plan.name, Grade::Ok, "veth: native XDP, with --hook xdp", None);
             }
-            None => findings.add(&plan.name, Grade::Ok, format!("{driver}: native XDP"), None),
+            None => {
+                let offload =
+                    plan.firmware.map(|(_, card)| format!(", and offload as {}", card.name));
+                findings.add(
+                    &plan.name,
+                    Grade::Ok,
+                    format!("{driver}: native XDP{}", offload.unwrap_or_default()),
+                    None,
+                );
+            }
         }
     }
 }

@@ -63,6 +63,8 @@ pub struct Link {
     pub conf: PerFamily<Option<Conf>>,
     /// The program on the native or generic XDP hook.
     pub xdp: Option<XdpProgram>,
+    /// The program on the card.
+    pub offloaded: Option<XdpProgram>,
     /// The rest is read only for links that [`Link::could_run_xdp`].
     pub driver: Driver,
     pub peer: Option<Peer>,
@@ -78,6 +80,12 @@ impl Link {
         self.kind.as_deref() == Some("veth")
     }
 
+    /// The ids of shunt's programs on the host's hook and on the card.
+    pub fn own_programs(&self) -> [Option<u32>; 2] {
+        [&self.xdp, &self.offloaded]
+            .map(|hook| hook.as_ref().filter(|program| program.is_shunt).map(|program| program.id))
+    }
+
     pub fn could_run_xdp(&self) -> bool {
         self.mac.is_some() && (self.kind.is_none() || self.is_veth())
     }
@@ -91,6 +99,7 @@ pub struct Conf {
     pub rp_filter: u32,
     pub send_redirects: bool,
     pub accept_redirects: bool,
+    pub accepts_advertisements: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -105,6 +114,8 @@ pub struct Driver {
     pub name: String,
     /// Names of the enabled features that take a VLAN tag out of received frames.
     pub vlan_stripping: Vec<String>,
+    /// Read only for a card that shunt has a profile of.
+    pub receive_queues: u32,
     /// `None` where the kernel does not report them.
     pub xdp: Option<XdpFeatures>,
 }
@@ -114,6 +125,7 @@ pub struct XdpFeatures {
     pub native: bool,
     pub redirects: bool,
     pub redirect_target: bool,
+    pub offloads: bool,
 }
 
 /// The far end of a veth.
@@ -164,6 +176,9 @@ pub struct Routes {
     /// By destination, and by a digest that tells routes to one destination apart.
     pub quirks: BTreeMap<(IpNet, u64), Quirk>,
     pub multipath_hops: PerFamily<BTreeSet<Hop>>,
+    /// IPv4 gateways that had scope host when a route through them was added. For that route's
+    /// life Linux sends straight to the destination, and the helper to the gateway.
+    pub void_gateways: BTreeSet<Ipv4Addr>,
     /// Changes were missed, and the table is being read again.
     pub incomplete: bool,
 }

@@ -1,5 +1,6 @@
 //! Specialises BPF objects, loads them, and gives typed access to their programs and maps.
 
+mod definition;
 mod error;
 mod knobs;
 mod load;
@@ -7,6 +8,7 @@ mod program;
 mod shared;
 mod table;
 
+pub use definition::{MapDefinition, program_names};
 pub use error::{Error, Result};
 pub use knobs::Knobs;
 pub use load::{Loaded, Loader, Maps};

@@ -43,11 +43,12 @@ pub struct Loader<'a> {
     knobs: &'a Knobs,
     reused: BTreeMap<&'a str, &'a MapHandle>,
     sizes: BTreeMap<&'a str, u32>,
+    offload: Option<(u32, &'a [String])>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(object: &'a [u8], knobs: &'a Knobs) -> Self {
-        Self { object, knobs, reused: BTreeMap::new(), sizes: BTreeMap::new() }
+        Self { object, knobs, reused: BTreeMap::new(), sizes: BTreeMap::new(), offload: None }
     }
 
     /// Uses `maps` instead of making new ones, except for those named in `private`.
@@ -61,6 +62,14 @@ impl<'a> Loader<'a> {
     #[must_use]
     pub fn resize(mut self, map: &'a str, entries: u32) -> Self {
         self.sizes.insert(map, entries);
+        self
+    }
+
+    /// Loads onto the card behind `ifindex`, and makes no map but `maps`: a card refuses one of a
+    /// type that it lacks even if nothing uses it.
+    #[must_use]
+    pub fn offload(mut self, ifindex: u32, maps: &'a [String]) -> Self {
+        self.offload = Some((ifindex, maps));
         self
     }
 
@@ -83,10 +92,16 @@ impl<'a> Loader<'a> {
         for mut program in open.progs_mut() {
             let wanted = names.iter().any(|name| program.name() == *name);
             program.set_autoload(wanted);
+            if let Some((ifindex, _)) = self.offload {
+                program.set_ifindex(ifindex);
+            }
         }
         for mut map in open.maps_mut() {
             let name = map.name().to_string_lossy().into_owned();
-            if let Some(existing) = self.reused.get(name.as_str()) {
+            if let Some((ifindex, maps)) = self.offload {
+                map.set_map_ifindex(ifindex);
+                map.set_autocreate(maps.contains(&name)).map_err(refused)?;
+            } else if let Some(existing) = self.reused.get(name.as_str()) {
                 map.reuse_fd(existing.as_fd()).map_err(refused)?;
             } else if let Some(&entries) = self.sizes.get(name.as_str()) {
                 map.set_max_entries(entries).map_err(refused)?;

@@ -1,10 +1,12 @@
 //! A program in the kernel.
 
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use libbpf_rs::{MapHandle, libbpf_sys as sys};
+use bytemuck::Pod;
+use libbpf_rs::{MapCore, MapHandle, libbpf_sys as sys};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Table};
 
 /// The kernel's own limit for one program.
 const MAX_USED_MAPS: usize = 64;
@@ -16,6 +18,8 @@ pub struct Program {
     pub name: String,
     /// What is left after the verifier has removed dead code and inlined helpers.
     pub instructions: u32,
+    /// The size of the machine code, for a card too.
+    pub translated_bytes: u32,
     map_ids: Vec<u32>,
 }
 
@@ -24,11 +28,7 @@ impl Program {
     pub fn from_id(id: u32) -> Result<Self> {
         // SAFETY: the call takes no pointer.
         let fd = unsafe { sys::bpf_prog_get_fd_by_id(id) };
-        if fd < 0 {
-            return Err(Error::last_os_error("open a BPF program by its id"));
-        }
-        // SAFETY: the kernel just made this descriptor, and nothing else owns it.
-        Self::from_fd(unsafe { OwnedFd::from_raw_fd(fd) }.as_fd())
+        Self::from_fd(own(fd, "open a BPF program by its id")?.as_fd())
     }
 
     pub(crate) fn from_fd(fd: BorrowedFd<'_>) -> Result<Self> {
@@ -51,13 +51,27 @@ impl Program {
             id: info.id,
             name: info.name.iter().take_while(|&&c| c != 0).map(|&c| c as u8 as char).collect(),
             instructions: info.xlated_prog_len / 8,
+            translated_bytes: info.jited_prog_len,
             map_ids,
         })
     }
 
-    /// The maps that the program uses. Needs `CAP_SYS_ADMIN`.
-    pub fn maps(&self) -> impl Iterator<Item = MapHandle> {
-        self.map_ids.iter().filter_map(|&id| MapHandle::from_map_id(id).ok())
+    /// The program's map `name`, if it has one of this layout. Needs `CAP_SYS_ADMIN`.
+    pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Option<Table<K, V>> {
+        let mut maps = self.map_ids.iter().filter_map(|&id| MapHandle::from_map_id(id).ok());
+        Table::new(maps.find(|map| map.name() == name)?).ok()
+    }
+
+    /// Runs an iterator program over the caller's network namespace; the file has its output.
+    pub fn iterate(&self) -> Result<File> {
+        // SAFETY: the options may be null.
+        let link = unsafe {
+            sys::bpf_link_create(self.fd.as_raw_fd(), 0, sys::BPF_TRACE_ITER, std::ptr::null())
+        };
+        let link = own(link, "attach a BPF iterator")?;
+        // SAFETY: the call takes no pointer.
+        own(unsafe { sys::bpf_iter_create(link.as_raw_fd()) }, "start a BPF iterator")
+            .map(File::from)
     }
 
     /// Runs an XDP program once on `frame`, as if `ifindex` had received it, and sends nothing.
@@ -87,6 +101,15 @@ impl Program {
         output.truncate(options.data_size_out as usize);
         Ok((options.retval, output))
     }
+}
+
+/// Takes the result of a call that has just made a descriptor.
+fn own(fd: i32, action: &'static str) -> Result<OwnedFd> {
+    if fd < 0 {
+        return Err(Error::last_os_error(action));
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 impl AsFd for Program {

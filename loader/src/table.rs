@@ -14,7 +14,7 @@ pub struct Table<K, V> {
 }
 
 impl<K: Pod, V: Pod> Table<K, V> {
-    pub fn new(map: MapHandle) -> Result<Self> {
+    pub(crate) fn new(map: MapHandle) -> Result<Self> {
         if (map.key_size() as usize, map.value_size() as usize) != (size_of::<K>(), size_of::<V>())
         {
             return Err(Error::Object(format!("map {:?} has another layout", map.name())));

@@ -3,5 +3,5 @@
 mod counters;
 mod sketch;
 
-pub use counters::{Count, Counters};
+pub use counters::{CardCounters, Count, Counters};
 pub use sketch::Sketch;

@@ -53,6 +53,7 @@ enum nic_knob {
 	KNOB_PREFIX_TAG = 0x100,
 	KNOB_NIC_HASH,
 	KNOB_NIC_COUNT,
+	KNOB_NIC_QUEUES,
 	/* The first of HASH_KEY_WORDS. */
 	KNOB_HASH_KEY = 0x180,
 };

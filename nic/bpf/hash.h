@@ -24,6 +24,8 @@ static __always_inline __u32 trailing_zeros(__u32 value)
 {
 	__u32 ones = ~value & (value - 1);
 
+	/* Or the compiler sees what this is, and uses a table in .rodata. */
+	barrier_var(ones);
 	ones -= ones >> 1 & 0x55555555;
 	ones = (ones & 0x33333333) + (ones >> 2 & 0x33333333);
 	return ((ones + (ones >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;

@@ -1,9 +1,14 @@
 //! The object for the card, and its specialisation.
 
-use bytemuck::{Pod, Zeroable};
-use shunt_loader::Knobs;
+use std::fmt;
 
-use crate::abi;
+use bytemuck::{Pod, Zeroable};
+use shunt_loader::{Knobs, Loaded, Result};
+
+use crate::{Profile, Report, abi, card, check};
+
+/// The entry point in [`OBJECT`], and its name in the kernel.
+pub const PROGRAM_NAME: &str = "shunt_nic";
 
 /// The BPF object that a card gets. Emulation links this same object into the host program.
 pub const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/firmware.bpf.o"));
@@ -21,14 +26,85 @@ pub struct Secrets {
 pub struct Firmware {
     pub hash: bool,
     pub count: bool,
+    /// The hash chooses among this many receive queues; 0 leaves the choice to the card.
+    pub queues: u32,
+}
+
+impl fmt::Display for Firmware {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stages = [
+            (true, "parse"),
+            (self.hash, "hash"),
+            (self.queues > 0, "queue"),
+            (self.count, "count"),
+            (true, "prefix"),
+        ];
+        let names: Vec<_> = stages.iter().filter(|stage| stage.0).map(|stage| stage.1).collect();
+        out.write_str(&names.join(", "))
+    }
 }
 
 impl Firmware {
+    /// Every combination of stages. The number of queues changes only a constant.
+    pub fn variants() -> impl Iterator<Item = Self> {
+        let hashes = [(false, 0), (true, 0), (true, 63)].into_iter();
+        hashes.flat_map(|(hash, queues)| [false, true].map(|count| Self { hash, count, queues }))
+    }
+
+    pub fn check(self, profile: &Profile) -> Result<Report> {
+        check(&self.knobs(&Secrets::zeroed()).apply(OBJECT)?, PROGRAM_NAME, profile)
+    }
+
+    /// See [`card::load`].
+    pub fn load(
+        self,
+        secrets: &Secrets,
+        profile: &Profile,
+        ifindex: u32,
+    ) -> std::result::Result<Loaded<1>, String> {
+        let maps = self.check(profile).map_err(|error| error.to_string())?.maps;
+        card::load(OBJECT, &self.knobs(secrets), PROGRAM_NAME, &maps, ifindex)
+    }
     pub fn knobs(self, secrets: &Secrets) -> Knobs {
         let knobs = Knobs::default()
             .with(abi::KNOB_PREFIX_TAG, secrets.tag)
             .with(abi::KNOB_NIC_HASH, self.hash)
+            .with(abi::KNOB_NIC_QUEUES, self.queues)
             .with(abi::KNOB_NIC_COUNT, self.count);
         (abi::KNOB_HASH_KEY..).zip(secrets.hash_key).fold(knobs, |all, (id, key)| all.with(id, key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{AGILIO_CX, Capability, Limits};
+
+    const FULL: Firmware = Firmware { hash: true, count: true, queues: 4 };
+
+    #[test]
+    fn every_variant_fits_the_agilio_and_makes_only_the_maps_that_it_uses() {
+        for firmware in Firmware::variants() {
+            let report = firmware.check(&AGILIO_CX).unwrap();
+            assert_eq!(report.violations, [""; 0], "{firmware}");
+            assert_eq!(report.maps.len(), usize::from(firmware.count), "{firmware}");
+        }
+    }
+
+    #[test]
+    fn stages_that_are_off_are_neither_counted_nor_judged() {
+        let poor = Profile { offers: &[Capability::AdjustHead], ..AGILIO_CX };
+        let (bare, full) = (Firmware::default().check(&poor).unwrap(), FULL.check(&poor).unwrap());
+        assert!(bare.violations.is_empty() && bare.instructions < full.instructions);
+        assert_eq!(full.violations.len(), 3, "{:?}", full.violations);
+    }
+
+    #[test]
+    fn a_smaller_budget_is_a_violation() {
+        let small =
+            Profile { limits: Limits { instructions: 100, ..AGILIO_CX.limits }, ..AGILIO_CX };
+        assert!(
+            FULL.check(&small).unwrap().violations[0].ends_with("by estimate; the card has 100")
+        );
     }
 }

@@ -1,9 +1,12 @@
 //! The stages that can run on a SmartNIC, the prefix that they make, and what each card offers.
 
+pub mod card;
+mod check;
 mod firmware;
 mod profile;
 
-pub use firmware::{Firmware, OBJECT, Secrets};
-pub use profile::{AGILIO_CX, Capability, PROFILES, Profile};
+pub use check::{Report, check};
+pub use firmware::{Firmware, OBJECT, PROGRAM_NAME, Secrets};
+pub use profile::{AGILIO_CX, Capability, Limits, PROFILES, Profile};
 
 shunt_loader::include_abi!();

@@ -10,6 +10,8 @@ pub enum Capability {
     PrefixMaps,
     AdjustHead,
     AdjustTail,
+    Random,
+    QueueSelect,
     Clock,
     FibLookup,
     KernelMemory,
@@ -29,6 +31,8 @@ impl Capability {
             Self::PrefixMaps => "longest-prefix maps",
             Self::AdjustHead => "bpf_xdp_adjust_head",
             Self::AdjustTail => "bpf_xdp_adjust_tail",
+            Self::Random => "random numbers",
+            Self::QueueSelect => "the choice of the receive queue",
             Self::Clock => "a clock",
             Self::FibLookup => "the kernel's routes",
             Self::KernelMemory => "the kernel's memory",
@@ -45,10 +49,23 @@ pub struct Profile {
     /// The Linux driver of such a card.
     pub driver: &'static str,
     pub offers: &'static [Capability],
+    pub limits: Limits,
     /// How many bytes into a frame a program may read.
     pub packet_depth: u32,
     /// Whether the driver's host XDP path honours `XDP_REDIRECT`.
     pub host_redirects: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    pub instructions: u32,
+    pub stack_bytes: u32,
+    pub maps: u32,
+    /// Over all maps.
+    pub map_entries: u32,
+    pub key_or_value_bytes: u32,
+    /// Key and value together, each rounded up to eight bytes.
+    pub entry_bytes: u32,
 }
 
 pub const AGILIO_CX: Profile = Profile {
@@ -59,8 +76,18 @@ pub const AGILIO_CX: Profile = Profile {
         Capability::AtomicAdd,
         Capability::AdjustHead,
         Capability::AdjustTail,
+        Capability::Random,
+        Capability::QueueSelect,
         Capability::Transmit,
     ],
+    limits: Limits {
+        instructions: 2560,
+        stack_bytes: 512,
+        maps: 128,
+        map_entries: 2_048_000,
+        key_or_value_bytes: 56,
+        entry_bytes: 64,
+    },
     packet_depth: 1888,
     // nfp_nfd3_rx() drops such frames, although the driver advertises the verdict.
     host_redirects: false,

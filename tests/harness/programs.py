@@ -22,28 +22,20 @@ DROP_ALL = struct.pack("=BBhi", 0xB7, 0, 0, 2) + struct.pack("=BBhi", 0x95, 0, 0
 scratch = tempfile.TemporaryDirectory()
 
 
+def compiled(source, name, *flags):
+    """The path of an object made from the file `source` in tests/bpf."""
+    target = Path(scratch.name, f"{name}.o")
+    headers = f"-idirafter/usr/include/{platform.machine()}-linux-gnu"
+    options = ["--target=bpf", "-O2", "-Wall", "-Werror", headers, *flags]
+    source = Path(__file__).parents[1] / "bpf" / source
+    subprocess.run(["clang-19", *options, "-c", source, "-o", target], check=True)
+    return target
+
+
 @functools.cache
 def bystander():
-    """The path of an object whose section `xdp` passes everything, and whose `tc` drops it."""
-    source = Path(__file__).parents[1] / "bpf/bystander.bpf.c"
-    target = Path(scratch.name, "bystander.o")
-    headers = f"-idirafter/usr/include/{platform.machine()}-linux-gnu"
-    subprocess.run(
-        [
-            "clang-19",
-            "--target=bpf",
-            "-O2",
-            "-Wall",
-            "-Werror",
-            headers,
-            "-c",
-            source,
-            "-o",
-            target,
-        ],
-        check=True,
-    )
-    return target
+    """An object whose section `xdp` passes everything, and whose `tc` drops it."""
+    return compiled("bystander.bpf.c", "bystander")
 
 
 def bpf(command, layout, *fields):

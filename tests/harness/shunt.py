@@ -75,6 +75,9 @@ class Shunt:
     def interfaces(self):
         return {interface["name"]: interface for interface in self.json("status")["interfaces"]}
 
+    def grades(self):
+        return {check["subject"]: check["grade"] for check in self.json("doctor")["checks"]}
+
     def paths(self):
         """How many packets have taken the fast path, and the slow one for each reason."""
         total = Counter()

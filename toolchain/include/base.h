@@ -45,3 +45,12 @@ static __always_inline void *frame_end(const struct xdp_md *ctx)
 {
 	return (void *)(long)ctx->data_end;
 }
+
+/* The barrier keeps the compiler from doing 32-bit arithmetic on the pointers themselves. */
+static __always_inline __u64 frame_length(const struct xdp_md *ctx)
+{
+	__u64 length = frame_end(ctx) - frame_start(ctx);
+
+	barrier_var(length);
+	return length;
+}

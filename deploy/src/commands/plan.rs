@@ -1,13 +1,12 @@
 use anyhow::Result;
+use shunt_host::Plan;
 use shunt_host::placement::{Attach, InterfacePlan, Place};
-use shunt_host::{Options, Plan};
-use shunt_nic::Profile;
 
 use crate::cli::{Format, Setup};
 use crate::output::{obstacle_lines, report, table};
 
-pub fn plan(setup: &Setup, nic: Option<&'static Profile>, format: Format) -> Result<()> {
-    report(format, &shunt_host::plan(&Options { nic, ..setup.options()? })?, describe)
+pub fn plan(setup: &Setup, format: Format) -> Result<()> {
+    report(format, &shunt_host::plan(&setup.options()?)?, describe)
 }
 
 fn describe(plan: &Plan) -> Vec<String> {
@@ -41,7 +40,12 @@ fn stages(interface: &InterfacePlan) -> Vec<String> {
             Place::Host => "host",
             Place::Linux => "Linux",
         };
-        [placed.stage.name().into(), place.into(), placed.reason.clone()]
+        let cost = placed.instructions.map(|count| format!(" (about {count} instructions)"));
+        [
+            placed.stage.name().into(),
+            place.into(),
+            placed.reason.clone() + &cost.unwrap_or_default(),
+        ]
     });
     table("  ", &[], &rows.collect::<Vec<_>>())
 }

@@ -1,26 +1,40 @@
-//! Brings each interface's hook to what the plan says.
+//! Brings each interface's hooks to what the plan says, one safe step at a time.
+//!
+//! While a card makes prefixes, or its frames are still in the rings, the host must strip them. So
+//! the host's program comes first and goes last, and knows every prefix that the card may make.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::{io, thread};
 
+use super::cards::Cards;
 use super::ports::PortTable;
 use super::programs::Programs;
 use super::variant::Variant;
-use super::xdp;
+use super::xdp::{self, Side};
 use crate::graph::{Obstacle, Port};
 use crate::netlink::errno;
-use crate::placement::{Attach, InterfacePlan};
+use crate::placement::{Attach, InterfacePlan, Offload, Place, Refusals, Stage};
 use crate::snapshot::Link;
 use crate::{Graph, Plan, Reason, Result, abi};
 
 #[derive(Default)]
 pub struct Attachments {
+    pub cards: Cards,
+    pub card_refusals: Refusals,
     /// A refusal holds until the link changes, since each try can reset a NIC.
-    refusals: BTreeMap<u32, (Link, Obstacle)>,
+    driver_refusals: BTreeMap<u32, (Link, Obstacle)>,
+}
+
+enum Step {
+    None,
+    Taken,
+    CardRefused(String),
+    DriverRefused(io::Error),
 }
 
 impl Attachments {
-    /// Notes in `plan` where it fails, and returns whether any hook changed.
+    /// Notes in `plan` where it fails. Returns whether it took a step, after which the links must
+    /// be read and the plan made again.
     pub fn apply(
         &mut self,
         graph: &Graph,
@@ -28,18 +42,22 @@ impl Attachments {
         programs: &mut Programs,
         ports: &PortTable,
     ) -> Result<bool> {
-        self.refusals
-            .retain(|_, (link, _)| graph.ports.iter().any(|port| same_setup(link, &port.link)));
-        let mut changed = false;
+        let links = || graph.ports.iter().map(|port| &port.link);
+        self.driver_refusals.retain(|_, (before, _)| links().any(|link| same_setup(before, link)));
+        self.card_refusals.retain(|&ifindex, _| links().any(|link| link.ifindex == ifindex));
+        let mut stepped = false;
         for (port, plan) in graph.ports.iter().zip(&mut plan.interfaces) {
             if plan.attach == Attach::Xdp && ports.slot(plan.ifindex).is_none() {
                 let detail =
                     format!("shunt's table of {} ports has no room for it", abi::PORT_SLOTS);
                 plan.fail(Obstacle::new(Reason::IngressDevice, detail));
             }
-            changed |= self.apply_one(port, plan, programs)?;
+            stepped |= self.apply_one(port, plan, programs)?;
         }
-        Ok(changed)
+        if !stepped {
+            self.cards.keep_only_attached(graph);
+        }
+        Ok(stepped)
     }
 
     fn apply_one(
@@ -49,32 +67,79 @@ impl Attachments {
         programs: &mut Programs,
     ) -> Result<bool> {
         let link = &port.link;
-        if let Some((_, obstacle)) = self.refusals.get(&link.ifindex) {
+        if let Some((_, obstacle)) = self.driver_refusals.get(&link.ifindex) {
             plan.fail(obstacle.clone());
-            return Ok(false);
-        }
-        let present =
-            link.xdp.as_ref().filter(|program| program.is_shunt).map(|program| program.id);
-        let wanted = match (plan.attach, present) {
-            (Attach::Xdp, _) | (Attach::Idle, Some(_)) => {
-                Some(programs.get(Variant::of(port, plan))?)
+            // What is left on the host stays, but a prefix that nobody strips must not.
+            if !matches!(link.own_programs(), [None, Some(_)]) {
+                return Ok(false);
             }
-            _ => None,
+        }
+        match self.step(port, plan, programs)? {
+            Step::None => return Ok(false),
+            Step::Taken => {}
+            Step::DriverRefused(error) if errno(&error) == Some(libc::ENODEV) => {}
+            Step::DriverRefused(error) => {
+                let refusal = (link.clone(), refusal(link, &error));
+                return Ok(self.driver_refusals.insert(link.ifindex, refusal).is_none());
+            }
+            Step::CardRefused(why) => {
+                let on_card = plan.stages.iter().filter(|placed| placed.place == Place::Nic);
+                let last =
+                    on_card.map(|placed| placed.stage).rfind(|&stage| stage != Stage::Prefix);
+                self.card_refusals
+                    .entry(link.ifindex)
+                    .or_default()
+                    .extend(last.map(|stage| (stage, why)));
+            }
+        }
+        Ok(true)
+    }
+
+    fn step(&mut self, port: &Port, plan: &InterfacePlan, programs: &mut Programs) -> Result<Step> {
+        let ifindex = port.link.ifindex;
+        let [on_host, on_card] = port.link.own_programs();
+        let active =
+            plan.attach == Attach::Xdp || (plan.attach == Attach::Idle && on_host.is_some());
+        let firmware = plan.firmware.filter(|_| active && plan.offload == Offload::Hw);
+        let for_card = match firmware
+            .map(|firmware| self.cards.get(ifindex, firmware, programs.secrets()))
+            .transpose()
+        {
+            Ok(program) => program,
+            Err(why) => return Ok(Step::CardRefused(why)),
         };
-        if wanted.map(|program| program.id) == present {
-            return Ok(false);
-        }
-        match xdp::exchange(link.ifindex, present, wanted) {
-            Ok(()) => Ok(true),
-            // The link or its hook changed since it was read; the next round sees how.
-            Err(error) if matches!(errno(&error), Some(libc::ENODEV | libc::EEXIST)) => Ok(true),
-            Err(error) => {
-                let obstacle = refusal(link, &error);
-                plan.fail(obstacle.clone());
-                self.refusals.insert(link.ifindex, (link.clone(), obstacle));
-                Ok(false)
+        let taken =
+            |outcome: io::Result<()>| outcome.map_or_else(Step::DriverRefused, |()| Step::Taken);
+
+        if active {
+            let mut variant = Variant::of(port, plan);
+            variant.strips_former |= on_card.is_some();
+            if on_host != Some(programs.get(variant)?.id) {
+                if let Some((predecessor, _)) = on_host.zip(on_card) {
+                    programs.inherit_prefixes(predecessor)?;
+                }
+                return Ok(taken(xdp::exchange(
+                    ifindex,
+                    Side::Host,
+                    on_host,
+                    Some(programs.get(variant)?),
+                )));
             }
         }
+        if for_card.map(|program| program.id) != on_card {
+            return Ok(match (xdp::exchange(ifindex, Side::Card, on_card, for_card), for_card) {
+                (Err(error), Some(_)) => Step::CardRefused(error.to_string()),
+                (outcome, None) => {
+                    thread::sleep(xdp::RING_DRAIN);
+                    taken(outcome)
+                }
+                (Ok(()), Some(_)) => Step::Taken,
+            });
+        }
+        if !active && on_host.is_some() {
+            return Ok(taken(xdp::exchange(ifindex, Side::Host, on_host, None)));
+        }
+        Ok(Step::None)
     }
 }
 
@@ -86,6 +151,9 @@ fn same_setup(before: &Link, now: &Link) -> bool {
 fn refusal(link: &Link, error: &io::Error) -> Obstacle {
     let detail = format!("its driver ({}) refused XDP: {error}", link.driver.name);
     let remedy = match link.peer {
+        _ if errno(error) == Some(libc::EEXIST) => {
+            "take the other XDP program off, then restart shunt".into()
+        }
         Some(peer) if peer.mtu > 1500 => "lower the MTU at both ends of the veth".into(),
         _ if link.mtu > 1500 => format!("a lower MTU: ip link set dev {} mtu 1500", link.name),
         _ => format!(

@@ -1,48 +1,71 @@
 //! Programs that a shunt attached, found again without its daemon.
 
-use bytemuck::Zeroable;
-use libbpf_rs::MapCore;
-use shunt_loader::{Program, Table};
+use std::thread;
 
-use super::{CONTROL_MAP, PROGRAM_NAME, xdp};
+use bytemuck::Zeroable;
+use shunt_loader::Program;
+
+use super::xdp::{self, Side};
+use super::{CONTROL_MAP, PROGRAM_NAME};
 use crate::error::Doing;
 use crate::introspect::link_message;
 use crate::netlink::{Socket, errno};
 use crate::snapshot::Link;
-use crate::{Result, abi, probe};
+use crate::{Error, Result, abi, probe};
 
-fn find() -> Result<Vec<(Link, Program)>> {
+struct Leftover {
+    link: Link,
+    on_host: Option<Program>,
+    on_card: Option<Program>,
+}
+
+fn find() -> Result<Vec<Leftover>> {
     probe::require_privileges()?;
     let links = Socket::route().and_then(|mut socket| link_message::dump(&mut socket));
-    let attached = links.doing("read the interfaces")?.into_iter().filter_map(|message| {
-        Some((message.link, Program::from_id(message.native_program?).ok()?))
+    let named =
+        |id: Option<u32>, name| Program::from_id(id?).ok().filter(|program| program.name == name);
+    let all = links.doing("read the interfaces")?.into_iter().map(|message| Leftover {
+        on_host: named(message.native_program, PROGRAM_NAME),
+        on_card: named(message.offloaded_program, shunt_nic::PROGRAM_NAME),
+        link: message.link,
     });
-    Ok(attached.filter(|(_, program)| program.name == PROGRAM_NAME).collect())
+    Ok(all.filter(|found| found.on_host.is_some() || found.on_card.is_some()).collect())
 }
 
 /// The interfaces that have a program of shunt's.
 pub fn leftovers() -> Result<Vec<String>> {
-    Ok(find()?.into_iter().map(|(link, _)| link.name).collect())
+    Ok(find()?.into_iter().map(|found| found.link.name).collect())
 }
 
 /// Detaches all of shunt's programs, and returns the interfaces that had one.
 pub fn remove_leftovers() -> Result<Vec<String>> {
     let found = find()?;
     // The lease ends first: some drivers drop redirected frames once their own program is gone.
-    for (_, program) in &found {
-        for map in program.maps().filter(|map| map.name() == CONTROL_MAP) {
-            if let Ok(control) = Table::<u32, abi::control>::new(map) {
-                control.set(&0, &Zeroable::zeroed())?;
-            }
-        }
+    for control in found.iter().filter_map(|found| found.on_host.as_ref()?.table(CONTROL_MAP)) {
+        control.set(&0u32, &abi::control::zeroed())?;
     }
-    let mut outcome = Ok(());
-    for (link, program) in &found {
-        match xdp::exchange(link.ifindex, Some(program.id), None) {
-            Err(error) if errno(&error) != Some(libc::ENODEV) => outcome = Err(error),
-            _ => {}
-        }
+    let cards: Vec<_> =
+        found.iter().map(|found| detach(&found.link, Side::Card, &found.on_card)).collect();
+    if found.iter().any(|found| found.on_card.is_some()) {
+        thread::sleep(xdp::RING_DRAIN);
     }
-    outcome.doing("detach a program")?;
-    Ok(found.into_iter().map(|(link, _)| link.name).collect())
+    // A card that still makes prefixes keeps the program that strips them.
+    let hosts = found
+        .iter()
+        .zip(cards)
+        .map(|(found, card)| card.and_then(|()| detach(&found.link, Side::Host, &found.on_host)));
+    // One failure stops no other interface from being freed.
+    hosts.collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
+    Ok(found.into_iter().map(|found| found.link.name).collect())
+}
+
+fn detach(link: &Link, side: Side, program: &Option<Program>) -> Result<()> {
+    let Some(program) = program else { return Ok(()) };
+    match xdp::exchange(link.ifindex, side, Some(program.id), None) {
+        Err(error) if errno(&error) != Some(libc::ENODEV) => Err(Error::remediable(
+            format!("cannot detach from {}: {error}", link.name),
+            "remove the cause, and run shunt stop again",
+        )),
+        _ => Ok(()),
+    }
 }

@@ -1,6 +1,7 @@
 //! Puts a plan into the kernel, and takes it out again.
 
 mod attachments;
+mod cards;
 mod leftovers;
 mod pipeline;
 mod ports;

@@ -12,7 +12,7 @@ use super::ports::{self, PortTable};
 use super::programs::Programs;
 use super::variant::Variant;
 use crate::graph::Port;
-use crate::placement::{Hook, InterfacePlan};
+use crate::placement::{Hook, InterfacePlan, Refusals};
 use crate::probe::Kernel;
 use crate::{Graph, InterfaceStatus, PerFamily, Plan, Reason, Result, abi};
 
@@ -58,7 +58,7 @@ impl Pipeline {
     pub fn load_samples(&mut self) -> Result<()> {
         let fused =
             Variant { routes: PerFamily::from_fn(|_| true), veth: true, ..Default::default() };
-        let firmware = Some(Firmware { hash: true, count: true });
+        let firmware = Some(Firmware { hash: true, count: true, queues: 0 });
         self.programs.get(fused)?;
         self.programs.get(Variant { firmware, emulated: true, ..fused }).map(drop)
     }
@@ -97,8 +97,19 @@ impl Pipeline {
         self.attachments.apply(graph, plan, &mut self.programs, &self.ports)
     }
 
-    pub fn counters(&self) -> Result<Counters> {
-        Ok(Counters::read(&self.programs.maps)?)
+    pub fn card_refusals(&self) -> &Refusals {
+        &self.attachments.card_refusals
+    }
+
+    /// Keeps what the cards have counted, in case one goes away.
+    pub fn collect_from_cards(&mut self) -> Counters {
+        self.attachments.cards.collect()
+    }
+
+    pub fn counters(&mut self) -> Result<Counters> {
+        let mut total = self.collect_from_cards();
+        total.add_host(&self.programs.maps)?;
+        Ok(total)
     }
 
     pub fn flows(&self) -> Result<u64> {

@@ -113,7 +113,7 @@ fn encode(graph: &Graph, port: &Port) -> abi::port {
         ipv4: family(Family::Ipv4),
         ipv6: family(Family::Ipv6),
         mac: port.link.mac.unwrap_or_default(),
-        unused: 0,
+        padded: port.padded.into(),
         ifindex: port.link.ifindex,
         verdicts: bits([
             (port.redirects, abi::PORT_REDIRECTS),

@@ -15,6 +15,7 @@ use crate::probe::Kernel;
 use crate::{Result, abi};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pipeline.bpf.o"));
+const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
 /// The maps that packets write to.
 const WRITTEN_MAPS: [&str; 6] =
@@ -24,6 +25,7 @@ pub struct Programs {
     pub maps: Maps,
     constants: Constants,
     loaded: BTreeMap<Variant, Program>,
+    prefixes: Vec<abi::known_prefix>,
 }
 
 impl Programs {
@@ -44,7 +46,34 @@ impl Programs {
             .resize(CACHE_MAP, constants.cache_pairs(variant))
             .load([])?
             .maps;
-        Ok(Self { maps, constants, loaded: BTreeMap::new() })
+        let own = abi::known_prefix {
+            tag: secrets.tag,
+            size: size_of::<shunt_nic::abi::prefix>() as u32,
+        };
+        maps.table(PREFIX_MAP)?.set(&0u32, &own)?;
+        Ok(Self { maps, constants, loaded: BTreeMap::new(), prefixes: vec![own] })
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.constants.secrets
+    }
+
+    /// Has our programs also strip every prefix that the host program `predecessor` strips.
+    pub fn inherit_prefixes(&mut self, predecessor: u32) -> Result<()> {
+        let theirs = Program::from_id(predecessor)?.table::<u32, abi::known_prefix>(PREFIX_MAP);
+        let ours = self.maps.table(PREFIX_MAP)?;
+        for index in 0..abi::KNOWN_PREFIXES {
+            let prefix = theirs.as_ref().map(|table| table.get(&index)).transpose()?.flatten();
+            let is_new =
+                |prefix: &abi::known_prefix| prefix.size != 0 && !self.prefixes.contains(prefix);
+            if let Some(prefix) =
+                prefix.filter(is_new).filter(|_| self.prefixes.len() < ours.capacity())
+            {
+                ours.set(&(self.prefixes.len() as u32), &prefix)?;
+                self.prefixes.push(prefix);
+            }
+        }
+        Ok(())
     }
 
     pub fn get(&mut self, variant: Variant) -> Result<&Program> {

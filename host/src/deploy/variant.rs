@@ -4,7 +4,7 @@ use shunt_loader::Knobs;
 use shunt_nic::{Firmware, Secrets};
 
 use crate::graph::Port;
-use crate::placement::{InterfacePlan, Offload, Place, Stage};
+use crate::placement::{InterfacePlan, Offload, Stage};
 use crate::{PerFamily, abi};
 
 /// All that differs between the programs of one deployment. Interfaces that agree share one.
@@ -13,6 +13,7 @@ pub struct Variant {
     /// `None` where every stage is fused into the host program.
     pub firmware: Option<Firmware>,
     pub emulated: bool,
+    pub strips_former: bool,
     pub routes: PerFamily<bool>,
     pub veth: bool,
     pub dry_run: bool,
@@ -20,11 +21,11 @@ pub struct Variant {
 
 impl Variant {
     pub fn of(port: &Port, plan: &InterfacePlan) -> Self {
-        let on_nic = |stage| plan.place_of(stage) == Some(Place::Nic);
-        let firmware = Firmware { hash: on_nic(Stage::Hash), count: on_nic(Stage::Count) };
         Self {
-            firmware: on_nic(Stage::Prefix).then_some(firmware),
-            emulated: on_nic(Stage::Prefix) && plan.offload == Offload::Emulated,
+            // The queue is the card's business alone.
+            firmware: plan.firmware.map(|(firmware, _)| Firmware { queues: 0, ..firmware }),
+            emulated: plan.offload == Offload::Emulated,
+            strips_former: plan.offload == Offload::Hw,
             // Also while the stage is held, so that a hold comes and goes without a new program.
             routes: PerFamily::from_fn(|family| port.stages.contains(&Stage::route(family))),
             veth: port.link.is_veth(),
@@ -38,6 +39,7 @@ impl Variant {
             .knobs(&constants.secrets)
             .with(abi::KNOB_EMULATE_NIC, self.emulated)
             .with(abi::KNOB_EXPECT_PREFIX, self.firmware.is_some())
+            .with(abi::KNOB_STRIP_FORMER, self.strips_former)
             .with(abi::KNOB_HOST_HASH, !firmware.hash)
             .with(abi::KNOB_HOST_COUNT, !firmware.count)
             .with(abi::KNOB_ROUTE_IPV4, self.routes.ipv4)

@@ -37,6 +37,8 @@ pub struct Port {
     /// Whether the driver honours `XDP_REDIRECT`, and `XDP_TX`.
     pub redirects: bool,
     pub transmits: bool,
+    /// Whether Linux, or the NIC, pads short frames that leave here.
+    pub padded: bool,
 }
 
 /// The checks that the route stage must make for one port and family.
@@ -90,7 +92,13 @@ impl Graph {
             }),
             redirects: device::redirects(link),
             transmits: device::transmits(link),
+            padded: !link.is_veth() && link.driver.name != "virtio_net",
         }
+    }
+
+    /// Gives every port the quirks of the driver of `nic`.
+    pub fn assume_nic(&mut self, nic: &shunt_nic::Profile) {
+        self.ports.iter_mut().for_each(|port| port.redirects &= nic.host_redirects);
     }
 
     /// The place of the interface `name` in `ports`.

@@ -6,7 +6,8 @@ use crate::snapshot::{Conf, Driver, HookPoint, Qdisc, Rule, XdpFeatures, XdpProg
 /// A router with one physical port, which nothing keeps from being accelerated.
 pub(crate) fn router() -> Snapshot {
     let conf = Conf { forwarding: true, mtu: 1500, ..Default::default() };
-    let xdp = Some(XdpFeatures { native: true, redirects: true, redirect_target: true });
+    let xdp =
+        Some(XdpFeatures { native: true, redirects: true, redirect_target: true, offloads: false });
     let mut snapshot = Snapshot::default();
     snapshot.sysctls.all = PerFamily::from_fn(|_| conf);
     snapshot.links.push(Link {

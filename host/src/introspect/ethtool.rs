@@ -9,6 +9,7 @@ const ETHTOOL_GDRVINFO: u32 = 0x03;
 const ETHTOOL_GSTRINGS: u32 = 0x1b;
 const ETHTOOL_GSSET_INFO: u32 = 0x37;
 const ETHTOOL_GFEATURES: u32 = 0x3a;
+const ETHTOOL_GCHANNELS: u32 = 0x3c;
 const ETH_SS_FEATURES: u32 = 4;
 const NAME_WORDS: usize = 8;
 const DRVINFO_WORDS: usize = 49;
@@ -35,6 +36,12 @@ impl<'a> Ethtool<'a> {
     pub fn driver(&mut self) -> io::Result<String> {
         let reply = self.call(&[ETHTOOL_GDRVINFO], DRVINFO_WORDS - 1)?;
         Ok(Value(bytemuck::cast_slice(&reply[..NAME_WORDS])).text())
+    }
+
+    pub fn receive_queues(&mut self) -> io::Result<u32> {
+        // Four limits, then the numbers in use: receive, transmit, other and combined.
+        let channels = self.call(&[ETHTOOL_GCHANNELS], 8)?;
+        Ok(channels[4].saturating_add(channels[7]))
     }
 
     pub fn active_features(&mut self) -> io::Result<Vec<String>> {

@@ -9,6 +9,7 @@ use crate::snapshot::{Conf, Link, Peer};
 
 const IFLA_XDP_DRV_PROG_ID: u16 = 5;
 const IFLA_XDP_SKB_PROG_ID: u16 = 6;
+const IFLA_XDP_HW_PROG_ID: u16 = 7;
 const IFLA_INET_CONF: u16 = 1;
 const IFLA_INET6_CONF: u16 = 2;
 
@@ -19,6 +20,7 @@ const IPV4_SEND_REDIRECTS: usize = 5;
 const IPV4_RP_FILTER: usize = 7;
 const IPV6_FORWARDING: usize = 0;
 const IPV6_MTU: usize = 2;
+const IPV6_ACCEPT_RA: usize = 3;
 const IPV6_ACCEPT_REDIRECTS: usize = 4;
 const IPV6_DISABLED: usize = 26;
 
@@ -26,6 +28,7 @@ pub struct LinkMessage {
     pub link: Link,
     pub native_program: Option<u32>,
     pub generic_program: Option<u32>,
+    pub offloaded_program: Option<u32>,
     /// The ifindex of the lower device or peer, and its namespace unless that is ours.
     parent: Option<(u32, Option<i32>)>,
 }
@@ -85,6 +88,7 @@ fn decode(message: Message<'_>) -> io::Result<LinkMessage> {
     Ok(LinkMessage {
         link,
         native_program: xdp.number(IFLA_XDP_DRV_PROG_ID),
+        offloaded_program: xdp.number(IFLA_XDP_HW_PROG_ID),
         generic_program: xdp.number(IFLA_XDP_SKB_PROG_ID),
         parent: attributes.number(libc::IFLA_LINK).map(|ifindex| (ifindex, namespace)),
     })
@@ -100,6 +104,7 @@ fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Optio
             rp_filter: values[IPV4_RP_FILTER],
             send_redirects: values[IPV4_SEND_REDIRECTS] != 0,
             accept_redirects: values[IPV4_ACCEPT_REDIRECTS] != 0,
+            accepts_advertisements: false,
         }),
         ipv6: ipv6.filter(|values| values[IPV6_DISABLED] == 0).map(|values| Conf {
             forwarding: values[IPV6_FORWARDING] != 0,
@@ -107,6 +112,12 @@ fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Optio
             rp_filter: 0,
             send_redirects: true,
             accept_redirects: values[IPV6_ACCEPT_REDIRECTS] != 0,
+            // ipv6_accept_ra()
+            accepts_advertisements: if values[IPV6_FORWARDING] != 0 {
+                values[IPV6_ACCEPT_RA] == 2
+            } else {
+                values[IPV6_ACCEPT_RA] != 0
+            },
         }),
     })
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use shunt_loader::Program;
+use shunt_nic::Profile;
 
 use super::ethtool::Ethtool;
 use super::survey::Surveyor;
@@ -56,14 +57,17 @@ impl LinkReader {
         for message in messages {
             let mut link = message.link.clone();
             let ifindex = link.ifindex;
-            if let Some(id) = message.native_program.or(message.generic_program) {
+            let mut program = |id: Option<u32>, own_name: Option<&str>| {
+                let id = id?;
                 let name = known_names.get(&id).cloned();
                 let name =
                     name.or_else(|| Some(Program::from_id(id).ok()?.name)).unwrap_or_default();
-                let is_shunt = message.native_program.is_some() && name == PROGRAM_NAME;
                 self.program_names.insert(id, name.clone());
-                link.xdp = Some(XdpProgram { id, name, is_shunt });
-            }
+                Some(XdpProgram { id, is_shunt: own_name == Some(&name), name })
+            };
+            link.xdp = program(message.native_program, Some(PROGRAM_NAME))
+                .or(program(message.generic_program, None));
+            link.offloaded = program(message.offloaded_program, Some(shunt_nic::PROGRAM_NAME));
             if link.could_run_xdp() {
                 let facts = surveyor.device(ifindex)?;
                 let details = match self.details(ifindex, &mut qdiscs) {
@@ -77,6 +81,12 @@ impl LinkReader {
                 let xdp =
                     features.as_ref().map(|all| all.get(&ifindex).copied().unwrap_or_default());
                 link.driver = Driver { xdp, ..driver };
+                if Profile::of_driver(&link.driver.name).is_some() {
+                    // rtnetlink does not announce a change, so this is polled.
+                    let queues = Ethtool::new(self.socket.as_fd(), ifindex)
+                        .and_then(|mut tool| tool.receive_queues());
+                    link.driver.receive_queues = queues.unwrap_or(0);
+                }
                 link.tc = tc::with_tcx(tc, ifindex);
                 link.has_upper_device = facts & abi::DEVICE_RX_HANDLER != 0;
                 link.netfilter_ingress = facts & abi::DEVICE_NETFILTER_INGRESS != 0;
@@ -107,7 +117,8 @@ impl LinkReader {
         vlan_stripping.retain(|feature| VLAN_STRIPPING.contains(&feature.as_str()));
         // Not every driver gives its name.
         let name = ethtool.driver().unwrap_or_default();
-        let details = (Driver { name, vlan_stripping, xdp: None }, qdiscs.of_link(ifindex)?);
+        let details =
+            (Driver { name, vlan_stripping, ..Default::default() }, qdiscs.of_link(ifindex)?);
         self.details.insert(ifindex, details.clone());
         Ok(details)
     }

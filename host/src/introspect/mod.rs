@@ -16,6 +16,7 @@ mod pacer;
 mod procfs;
 mod redirects;
 mod route_message;
+mod route_set;
 mod routes;
 mod rules;
 mod survey;

@@ -16,8 +16,8 @@ const FRESH: u16 =
 #[derive(Default)]
 pub struct Neighbours {
     usable: BTreeMap<Hop, Freshness>,
-    /// Linux takes a gateway that is its own address for none, and the helper does not.
-    own_addresses: BTreeSet<Ipv4Addr>,
+    /// Addresses that Linux takes for no gateway, though the helper does.
+    barred: BTreeSet<Ipv4Addr>,
     changed: BTreeSet<Hop>,
 }
 
@@ -36,16 +36,16 @@ impl Neighbours {
         Ok(())
     }
 
-    pub fn set_own_addresses(&mut self, addresses: BTreeSet<Ipv4Addr>) {
-        let toggled = &addresses ^ &self.own_addresses;
+    pub fn bar(&mut self, addresses: BTreeSet<Ipv4Addr>) {
+        let toggled = &addresses ^ &self.barred;
         self.changed.extend(self.usable.keys().filter(|hop| is_among(hop, &toggled)));
-        self.own_addresses = addresses;
+        self.barred = addresses;
     }
 
     /// The new state of each neighbour that changed since the last call.
     pub fn take_changes(&mut self) -> Vec<(Hop, Option<Freshness>)> {
         let changed = std::mem::take(&mut self.changed).into_iter();
-        let state = |hop| self.usable.get(&hop).filter(|_| !is_among(&hop, &self.own_addresses));
+        let state = |hop| self.usable.get(&hop).filter(|_| !is_among(&hop, &self.barred));
         changed.map(|hop| (hop, state(hop).copied())).collect()
     }
 

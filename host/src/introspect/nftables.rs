@@ -16,6 +16,7 @@ const NFTA_CHAIN_TABLE: u16 = 1;
 const NFTA_CHAIN_NAME: u16 = 3;
 const NFTA_CHAIN_HOOK: u16 = 4;
 const NFTA_CHAIN_POLICY: u16 = 5;
+const NFTA_CHAIN_USE: u16 = 6;
 const NFTA_HOOK_HOOKNUM: u16 = 1;
 const NFTA_RULE_TABLE: u16 = 1;
 const NFTA_RULE_CHAIN: u16 = 2;
@@ -73,12 +74,14 @@ impl Nftables {
             if dormant.contains(&(header.family, table.name().to_vec())) {
                 return Ok(None);
             }
-            // Not the chain's use count: that also reflects a transaction which is then aborted.
+            // The use count misses rules that a transaction under way deletes, though it may yet be
+            // aborted. The dump misses a rule that is too large for it.
             let rules = request(libc::NFT_MSG_GETRULE, header.family)
                 .name(NFTA_RULE_TABLE, table.name())
                 .name(NFTA_RULE_CHAIN, name.name());
             let socket = Socket::optional(NETFILTER)?.ok_or(io::ErrorKind::Unsupported)?;
-            let has_rules = socket.dump_has_any(&rules)?;
+            let has_rules =
+                chain.big_endian(NFTA_CHAIN_USE) != Some(0) || socket.dump_has_any(&rules)?;
             let accepts = chain.big_endian(NFTA_CHAIN_POLICY) == Some(libc::NF_ACCEPT as u32);
             let (table, name) = (table.text(), name.text());
             let chain = Chain { legacy: false, family, table, name, point, has_rules };

@@ -24,7 +24,7 @@ pub fn sysctls() -> io::Result<Sysctls> {
         rp_filter: read("ipv4/conf/all/rp_filter")?,
         send_redirects: read("ipv4/conf/all/send_redirects")? != 0,
         accept_redirects: read("ipv4/conf/all/accept_redirects")? != 0,
-        mtu: 0,
+        ..Default::default()
     };
     let ipv6 = Conf { forwarding: read("ipv6/conf/all/forwarding")? != 0, ..Default::default() };
     Ok(Sysctls {
@@ -37,16 +37,24 @@ pub fn sysctls() -> io::Result<Sysctls> {
     })
 }
 
-/// How many ICMP redirects have arrived. Nothing else tells of the routes that they make.
-pub fn redirects_received() -> io::Result<PerFamily<u64>> {
+/// How many messages have arrived that can change routes unannounced.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct IcmpCounters {
+    pub redirects: PerFamily<u64>,
+    pub advertisements: u64,
+}
+
+pub fn icmp_counters() -> io::Result<IcmpCounters> {
+    let number = |text: Option<&str>| text.and_then(|text| text.trim().parse().ok()).unwrap_or(0);
     let ipv4 = read_optional("/proc/thread-self/net/snmp")?;
     let mut rows = ipv4.lines().filter(|line| line.starts_with("Icmp:")).map(str::split_whitespace);
     let (names, values) = (rows.next().into_iter().flatten(), rows.next().into_iter().flatten());
     let ipv4 = names.zip(values).find(|&(name, _)| name == "InRedirects").map(|(_, value)| value);
 
     let ipv6 = read_optional("/proc/thread-self/net/snmp6")?;
-    let ipv6 = ipv6.lines().find_map(|line| line.strip_prefix("Icmp6InRedirects"));
-
-    let number = |text: Option<&str>| text.and_then(|text| text.trim().parse().ok()).unwrap_or(0);
-    Ok(PerFamily { ipv4: number(ipv4), ipv6: number(ipv6) })
+    let ipv6 = |name| number(ipv6.lines().find_map(|line| line.strip_prefix(name)));
+    Ok(IcmpCounters {
+        redirects: PerFamily { ipv4: number(ipv4), ipv6: ipv6("Icmp6InRedirects") },
+        advertisements: ipv6("Icmp6InRouterAdvertisements"),
+    })
 }

@@ -15,17 +15,14 @@ const DEFAULT_LIFE_SECONDS: u64 = 300;
 
 #[derive(Default)]
 pub struct Redirects {
-    /// Starts at zero, since nothing tells how old the redirects from before are.
-    received: PerFamily<u64>,
     suspect_until: BTreeMap<u32, Instant>,
 }
 
 impl Redirects {
     /// Returns whether the routes must be scanned for exceptions.
-    pub fn poll(&mut self, snapshot: &Snapshot) -> io::Result<bool> {
-        let before = std::mem::replace(&mut self.received, procfs::redirects_received()?);
+    pub fn poll(&mut self, snapshot: &Snapshot, arrived: PerFamily<bool>) -> io::Result<bool> {
         let takers = |family: Family| {
-            let arrived = self.received[family] != before[family];
+            let arrived = arrived[family];
             snapshot
                 .links
                 .iter()

@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 use shunt_helpers::Hop;
@@ -28,6 +29,14 @@ pub struct RouteMessage {
     pub quirk: Option<(u64, Quirk)>,
     /// Empty unless there are several.
     pub hops: Vec<Hop>,
+    gateway: Option<IpAddr>,
+}
+
+impl RouteMessage {
+    pub fn ipv4_gateways(&self) -> impl Iterator<Item = Ipv4Addr> {
+        let all = self.hops.iter().filter_map(|hop| hop.address).chain(self.gateway);
+        all.filter_map(|address| if let IpAddr::V4(v4) = address { Some(v4) } else { None })
+    }
 }
 
 pub fn decode(message: Message<'_>) -> io::Result<Option<RouteMessage>> {
@@ -35,10 +44,11 @@ pub fn decode(message: Message<'_>) -> io::Result<Option<RouteMessage>> {
     let Some(family) = Family::from_code(header.family) else { return Ok(None) };
     let mut address = family.unspecified();
     let mut hops = Vec::new();
-    let (mut metrics, mut unknown) = (None, None);
+    let (mut gateway, mut metrics, mut unknown) = (None, None, None);
     for (kind, value) in attributes.iter() {
         match kind {
             libc::RTA_DST => address = value.address().unwrap_or(address),
+            libc::RTA_GATEWAY => gateway = value.address(),
             libc::RTA_MULTIPATH => hops = decode_hops(value)?,
             libc::RTA_METRICS => metrics = Some(value.nested()?),
             _ if kind > RTA_DEL_REASON => unknown = Some(kind),
@@ -66,7 +76,7 @@ pub fn decode(message: Message<'_>) -> io::Result<Option<RouteMessage>> {
         _ => ipv4.then_some(Quirk::NotUnicast),
     };
     let quirk = quirk.map(|quirk| (digest(header, attributes), quirk));
-    Ok(Some(RouteMessage { family, destination, quirk, hops }))
+    Ok(Some(RouteMessage { family, destination, quirk, hops, gateway }))
 }
 
 fn metric_quirk(metrics: Attributes<'_>, route: Attributes<'_>) -> Option<Quirk> {

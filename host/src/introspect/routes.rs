@@ -3,27 +3,30 @@
 //! Additions take effect at once. Where a removal is unannounced or cannot be matched, the entry
 //! stays, which only keeps traffic with Linux, until a scan in the background finds it gone.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::net::Ipv4Addr;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use netlink_packet_core::NLM_F_REPLACE;
-use shunt_helpers::RouteTables;
 
 use super::pacer::{self, Pacer};
-use super::route_message::{self, RouteMessage};
+use super::route_message;
+use super::route_set::{self, Key, MAX_QUIRKS};
 use crate::Family;
-use crate::netlink::headers::Rtmsg;
-use crate::netlink::{Message, Request, Socket};
+use crate::netlink::Message;
 use crate::snapshot::{Quirk, Routes};
 
-/// Beyond this many, a quirk is taken to hold for its whole family.
-const MAX_QUIRKS: usize = 16_384;
 /// How often to look whether the exceptions that redirects made have expired.
 const EXCEPTION_CHECK: Duration = Duration::from_secs(60);
 
+type Found = io::Result<(Routes, BTreeSet<Ipv4Addr>)>;
+
 struct Scan {
-    thread: JoinHandle<(io::Result<Routes>, Duration)>,
+    thread: JoinHandle<(Found, Duration)>,
+    /// It makes up for missed announcements.
+    recovers: bool,
     /// What was added while it ran.
     added: Routes,
     /// The kernel's dump can skip routes when others are deleted under it.
@@ -39,6 +42,8 @@ pub struct RouteWatcher {
     quirks_outdated: bool,
     hops_outdated: bool,
     recheck_at: Option<Instant>,
+    /// Quirks that the last scan did not find, but may have skipped.
+    doubted: BTreeSet<Key>,
     pub scans: u64,
 }
 
@@ -49,23 +54,34 @@ impl RouteWatcher {
         let key = route.quirk.map(|(digest, _)| (route.destination, digest));
         if message.kind == libc::RTM_DELROUTE {
             let removed = key.is_some_and(|key| routes.quirks.remove(&key).is_some());
-            self.quirks_outdated |= key.is_some() && !removed;
+            // A scan lists the MTUs of IPv6 next hops under digests of its own.
+            let siblings = route.family == Family::Ipv6
+                && routes.quirks_at(route.destination).next().is_some();
+            self.quirks_outdated |= siblings || (key.is_some() && !removed);
+            self.quirks_outdated |=
+                route.ipv4_gateways().any(|gateway| routes.void_gateways.contains(&gateway));
             self.hops_outdated |= !route.hops.is_empty() || route.family == Family::Ipv6;
             if let Some(scan) = &mut self.scan {
                 scan.disturbed = true;
+                // The scan may have seen it already.
+                self.quirks_outdated |= key.is_some();
             }
             return Ok(removed);
         }
         if message.flags & NLM_F_REPLACE != 0 {
-            let others = (route.destination, 0)..=(route.destination, u64::MAX);
             self.quirks_outdated |=
-                routes.quirks.range(others).any(|(other, _)| Some(*other) != key);
+                routes.quirks_at(route.destination).any(|(other, _)| Some(*other) != key)
+                    || !routes.void_gateways.is_empty();
             self.hops_outdated = true;
         }
+        let void: Vec<_> =
+            route.ipv4_gateways().filter(|&gateway| routes.is_host_scope(gateway)).collect();
+        routes.void_gateways.extend(&void);
         if let Some(scan) = &mut self.scan {
-            note(&mut scan.added, &route);
+            scan.added.note(&route);
+            scan.added.void_gateways.extend(&void);
         }
-        Ok(note(routes, &route))
+        Ok(routes.note(&route) || !void.is_empty())
     }
 
     /// A link, address or nexthop went or changed, and took routes along without a word.
@@ -74,6 +90,11 @@ impl RouteWatcher {
         self.quirks_outdated |= routes.quirks.len() > MAX_QUIRKS / 2
             || routes.quirks.values().any(|&quirk| quirk != Quirk::NotUnicast);
         self.hops_outdated = true;
+    }
+
+    /// Routes may have changed in place. Those known stay in use until a scan has its turn.
+    pub fn suspect_changes(&mut self) {
+        self.quirks_outdated = true;
     }
 
     /// Additions may have been missed. Unless `urgent`, the scan waits its turn, so that no sender
@@ -110,8 +131,13 @@ impl RouteWatcher {
             || (self.hops_outdated && hops_matter && has_hops)
             || self.recheck_at.is_some_and(|then| Instant::now() >= then);
         if wanted && self.scan.is_none() && (forced || self.pacer.is_due()) {
-            let thread = thread::Builder::new().spawn(|| pacer::measure(scan))?;
-            self.scan = Some(Scan { thread, added: Routes::default(), disturbed: false });
+            let thread = thread::Builder::new().spawn(|| pacer::measure(route_set::scan))?;
+            self.scan = Some(Scan {
+                thread,
+                recovers: self.lost,
+                added: Routes::default(),
+                disturbed: false,
+            });
             (self.lost, self.quirks_outdated, self.hops_outdated) = (false, false, false);
             self.scans += 1;
         }
@@ -125,61 +151,30 @@ impl RouteWatcher {
         };
         let (found, cost) = scan.thread.join().map_err(|_| io::Error::other("the scan failed"))?;
         self.pacer.charge(cost);
-        let mut found = found?;
+        let (mut found, gateways) = found?;
+        let is_void = |gateway: &Ipv4Addr| {
+            routes.void_gateways.contains(gateway)
+                || (scan.recovers && found.is_host_scope(*gateway))
+        };
+        found.void_gateways = gateways.into_iter().filter(is_void).collect();
+
+        let doubted = std::mem::take(&mut self.doubted);
         if scan.disturbed {
-            self.quirks_outdated = true;
-            merge(&mut found, routes);
+            // What two scans in a row lack is gone.
+            routes
+                .quirks
+                .retain(|key, _| !doubted.contains(key) && !found.quirks.contains_key(key));
+            self.doubted = routes.quirks.keys().copied().collect();
+            found.merge(routes);
+            self.quirks_outdated |= scan.recovers || !self.doubted.is_empty();
+            if scan.recovers {
+                self.pacer = Pacer::default();
+            }
         }
-        merge(&mut found, &scan.added);
+        found.merge(&scan.added);
         let has_exceptions = found.quirks.values().any(|&quirk| quirk == Quirk::Redirected);
         self.recheck_at = has_exceptions.then(|| Instant::now() + EXCEPTION_CHECK);
         *routes = Routes { incomplete: self.lost, ..found };
         Ok(true)
-    }
-}
-
-/// Reads every table, and the exceptions, one message at a time.
-fn scan() -> io::Result<Routes> {
-    let mut socket = Socket::route()?;
-    let mut found = Routes::default();
-    for family in Family::ALL {
-        let header = Rtmsg { family: family.code(), ..Default::default() };
-        socket.stream(&Request::new(libc::RTM_GETROUTE, header), |message| {
-            route_message::decode(message)?.inspect(|route| _ = note(&mut found, route));
-            Ok(())
-        })?;
-    }
-    Ok(found)
-}
-
-/// Returns whether the route brought anything new.
-fn note(routes: &mut Routes, route: &RouteMessage) -> bool {
-    let mut changed = false;
-    if let Some((digest, quirk)) = route.quirk {
-        changed |= note_quirk(routes, (route.destination, digest), quirk);
-    }
-    let hops = &mut routes.multipath_hops[route.family];
-    for &hop in &route.hops {
-        // One too many tells the graph that the set overflowed.
-        changed |= hops.len() <= RouteTables::MAX_HOPS && hops.insert(hop);
-    }
-    changed
-}
-
-fn note_quirk(routes: &mut Routes, mut key: (ipnet::IpNet, u64), quirk: Quirk) -> bool {
-    if routes.quirks.len() >= MAX_QUIRKS && !routes.quirks.contains_key(&key) {
-        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(quirk);
-        key = (Family::of(key.0.addr()).everything(), digest);
-    }
-    routes.quirks.insert(key, quirk).is_none()
-}
-
-fn merge(routes: &mut Routes, more: &Routes) {
-    for (&key, &quirk) in &more.quirks {
-        note_quirk(routes, key, quirk);
-    }
-    for family in Family::ALL {
-        routes.multipath_hops[family].extend(&more.multipath_hops[family]);
     }
 }

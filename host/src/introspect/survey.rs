@@ -1,9 +1,13 @@
 //! Runs the BPF programs that read what netlink does not tell.
 
+use std::io::{self, Read};
 use std::net::Ipv4Addr;
+
+use ipnet::IpNet;
 
 use shunt_loader::{Knobs, Loader, Program, Table};
 
+use crate::error::Doing;
 use crate::netlink::Value;
 use crate::snapshot::HookPoint;
 use crate::{Error, Family, Result, abi};
@@ -16,6 +20,7 @@ const FRAME_WORDS: usize = 4;
 pub struct Surveyor {
     namespace: Program,
     device: Program,
+    links: Program,
     gateway: Program,
     result: Table<u32, abi::survey>,
 }
@@ -25,10 +30,11 @@ impl Surveyor {
         let loaded = Loader::new(OBJECT, &Knobs::default()).load([
             "survey_namespace",
             "survey_device",
+            "survey_links",
             "survey_gateway",
         ])?;
-        let [namespace, device, gateway] = loaded.programs;
-        Ok(Self { namespace, device, gateway, result: loaded.maps.table("survey")? })
+        let [namespace, device, links, gateway] = loaded.programs;
+        Ok(Self { namespace, device, links, gateway, result: loaded.maps.table("survey")? })
     }
 
     pub fn namespace(&self) -> Result<abi::survey> {
@@ -46,11 +52,33 @@ impl Surveyor {
         ask(&self.device, [ifindex, 0])
     }
 
+    /// Changes when a link's unannounced state does, except for that of a veth's far end.
+    pub fn link_digest(&self) -> Result<u32> {
+        ask(&self.links, [0; 2])
+    }
+
     /// The next hop that `bpf_fib_lookup` picks for a packet that arrives on the loopback device.
     pub fn gateway(&self, source: Ipv4Addr, destination: Ipv4Addr) -> Result<Ipv4Addr> {
         let words = [source, destination].map(|address| u32::from_ne_bytes(address.octets()));
         Ok(ask(&self.gateway, words)?.to_ne_bytes().into())
     }
+}
+
+/// The MTU of each next hop of an IPv6 multipath route that has one.
+pub fn sibling_mtus() -> Result<Vec<(IpNet, u32)>> {
+    let [iterator] = Loader::new(OBJECT, &Knobs::default()).load(["survey_sibling_mtus"])?.programs;
+    let (mut file, mut bytes) = (iterator.iterate()?, Vec::new());
+    // The kernel pauses after a million routes without output.
+    while let Err(error) = file.read_to_end(&mut bytes) {
+        if error.kind() != io::ErrorKind::WouldBlock {
+            return Err(error).doing("read the IPv6 routes");
+        }
+    }
+    let found = bytes.chunks_exact(size_of::<abi::sibling_mtu>()).map(bytemuck::pod_read_unaligned);
+    let decode = |found: abi::sibling_mtu| {
+        Some((IpNet::new(found.address.into(), found.prefix_length as u8).ok()?, found.mtu))
+    };
+    Ok(found.filter_map(decode).collect())
 }
 
 fn ask(program: &Program, [first, second]: [u32; 2]) -> Result<u32> {

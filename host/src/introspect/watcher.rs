@@ -11,6 +11,7 @@ use super::links::LinkReader;
 use super::neighbours::Neighbours;
 use super::nexthops::{self, RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
 use super::pacer::Pacer;
+use super::procfs::IcmpCounters;
 use super::redirects::Redirects;
 use super::routes::RouteWatcher;
 use super::survey::Surveyor;
@@ -18,7 +19,7 @@ use super::{addresses, ipsec, multipath_probe, procfs, rules};
 use crate::error::Doing;
 use crate::netlink::headers::Ifinfomsg;
 use crate::netlink::{Drained, Message, Socket};
-use crate::{Family, Result, Snapshot, abi};
+use crate::{Family, PerFamily, Result, Snapshot, abi};
 
 /// The ifindex in a message about a filter block that several links share.
 const SHARED_BLOCK: u32 = u32::MAX;
@@ -69,6 +70,9 @@ pub struct Watcher {
     firewall: FirewallReader,
     ipsec_policies: u32,
     redirects: Redirects,
+    /// Starts at zero, since nothing tells how old the messages from before are.
+    icmp: IcmpCounters,
+    link_digest: u32,
 }
 
 impl Watcher {
@@ -97,6 +101,8 @@ impl Watcher {
             firewall: FirewallReader::open()?,
             ipsec_policies: 0,
             redirects: Redirects::default(),
+            icmp: IcmpCounters::default(),
+            link_digest: 0,
         };
         watcher.distrust_configuration();
         Ok(watcher)
@@ -163,14 +169,17 @@ impl Watcher {
             caught_up: true,
         };
         self.drain(&mut refresh).doing("read netlink's announcements")?;
+        let icmp_before = self.icmp;
         if depth >= Depth::Poll {
             self.stale.sysctls = true;
+            update(&mut self.link_digest, self.surveyor.link_digest()?, &mut self.stale.links);
             self.stale.links |= forced || self.link_pacer.is_due();
+            self.icmp = procfs::icmp_counters().doing("read the ICMP counters")?;
             self.firewall.poll_legacy(forced)?;
         }
         self.reread(&mut refresh)?;
         if depth >= Depth::Poll {
-            self.poll_redirects(&mut refresh.snapshot_changed)?;
+            self.weigh_icmp(icmp_before, &mut refresh.snapshot_changed)?;
         }
 
         let snapshot = &mut self.snapshot;
@@ -179,6 +188,10 @@ impl Watcher {
             self.routes.finish_scan(&mut snapshot.routes).doing("read the routes")?;
         self.routes.start_scan(&snapshot.routes, hops_matter, forced).doing("read the routes")?;
 
+        if refresh.snapshot_changed {
+            let own = snapshot.addresses.iter().map(|&(address, _)| address);
+            self.neighbours.bar(own.chain(snapshot.routes.void_gateways.iter().copied()).collect());
+        }
         refresh.neighbours = self.neighbours.take_changes();
         refresh.routing_changed |= refresh.snapshot_changed || !refresh.neighbours.is_empty();
         Ok(refresh)
@@ -221,8 +234,18 @@ impl Watcher {
         Ok(())
     }
 
-    fn poll_redirects(&mut self, changed: &mut bool) -> Result<()> {
-        if self.redirects.poll(&self.snapshot).doing("read the ICMP counters")? {
+    /// Needs the sysctls of now, which say whether the messages since `before` were accepted.
+    fn weigh_icmp(&mut self, before: IcmpCounters, changed: &mut bool) -> Result<()> {
+        // An advertisement sets its route's MTU after the route is announced.
+        let mut confs = self.snapshot.links.iter().filter_map(|link| link.conf.ipv6);
+        if self.icmp.advertisements != before.advertisements
+            && confs.any(|conf| conf.accepts_advertisements)
+        {
+            self.routes.suspect_changes();
+        }
+        let arrived =
+            PerFamily::from_fn(|family| self.icmp.redirects[family] != before.redirects[family]);
+        if self.redirects.poll(&self.snapshot, arrived).doing("read /proc/sys/net")? {
             self.routes.lose_track(&mut self.snapshot.routes, false);
             *changed = true;
         }
@@ -254,7 +277,7 @@ impl Watcher {
         }
         if stale.addresses {
             let addresses = addresses::read(socket).doing("read the addresses")?;
-            self.neighbours.set_own_addresses(addresses.iter().map(|own| own.0).collect());
+
             update(&mut snapshot.addresses, addresses, changed);
         }
         if stale.rules {

@@ -15,6 +15,7 @@ const NETDEV_A_DEV_XDP_FEATURES: u16 = 3;
 const NETDEV_XDP_ACT_BASIC: u64 = 1;
 const NETDEV_XDP_ACT_REDIRECT: u64 = 2;
 const NETDEV_XDP_ACT_NDO_XMIT: u64 = 4;
+const NETDEV_XDP_ACT_HW_OFFLOAD: u64 = 16;
 
 pub struct XdpFeatureReader {
     socket: Socket,
@@ -41,6 +42,7 @@ impl XdpFeatureReader {
             let features = XdpFeatures {
                 native: bits & NETDEV_XDP_ACT_BASIC != 0,
                 redirects: bits & NETDEV_XDP_ACT_REDIRECT != 0,
+                offloads: bits & NETDEV_XDP_ACT_HW_OFFLOAD != 0,
                 redirect_target: bits & NETDEV_XDP_ACT_NDO_XMIT != 0,
             };
             Ok(attributes.number(NETDEV_A_DEV_IFINDEX).map(|ifindex| (ifindex, features)))

@@ -79,9 +79,12 @@ impl Socket {
             protocol,
         )?;
         net::bind(&fd, &SocketAddrNetlink::new(0, 0))?;
-        let socket = Self { fd, sequence: 0, buffer: vec![0; DATAGRAM_SIZE] };
+        let mut socket = Self { fd, sequence: 0, buffer: vec![0; DATAGRAM_SIZE] };
         sockopt::set(socket.as_fd(), libc::SOL_NETLINK, libc::NETLINK_EXT_ACK, 1)?;
         sockopt::set(socket.as_fd(), libc::SOL_NETLINK, libc::NETLINK_CAP_ACK, 1)?;
+        // Until a socket has received into a large buffer, its dumps get one page at a time, and one
+        // that meets a larger message just ends, with no error.
+        socket.execute(&Request::new(libc::NLMSG_NOOP as u16, ()))?;
         Ok(socket)
     }
 

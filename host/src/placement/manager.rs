@@ -1,7 +1,10 @@
 //! The capability manager: puts each stage on the NIC where it can, and says why not otherwise.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
 use serde::{Deserialize, Serialize};
-use shunt_nic::Profile;
+use shunt_nic::{Firmware, Profile};
 
 use super::Stage;
 
@@ -18,32 +21,97 @@ pub struct PlacedStage {
     pub stage: Stage,
     pub place: Place,
     pub reason: String,
+    /// On the NIC: about how many of the card's instructions it takes.
+    pub instructions: Option<u32>,
+}
+
+/// A card that may take stages.
+#[derive(Clone, Copy)]
+pub struct Nic<'a> {
+    pub profile: &'static Profile,
+    /// 0 unless the hash is to choose among them.
+    pub queues: u32,
+    /// What its driver has refused, and why.
+    pub refused: &'a [(Stage, String)],
+}
+
+impl Nic<'_> {
+    /// The program for `stages`, which are on this card.
+    pub fn firmware(&self, stages: &[Stage]) -> Firmware {
+        let hash = stages.contains(&Stage::Hash);
+        Firmware {
+            hash,
+            count: stages.contains(&Stage::Count),
+            queues: if hash { self.queues } else { 0 },
+        }
+    }
+
+    /// The size of the program for `stages`, if the static checker lets the card take it.
+    fn size(&self, stages: &[Stage]) -> Result<u32, String> {
+        type Verdicts = BTreeMap<(usize, Firmware), Result<u32, String>>;
+        // Each port would ask the same at each change.
+        static VERDICTS: Mutex<Verdicts> = Mutex::new(BTreeMap::new());
+        let firmware = self.firmware(stages);
+        let check = || {
+            let report = firmware.check(self.profile).map_err(|error| error.to_string())?;
+            report
+                .violations
+                .first()
+                .map_or(Ok(report.instructions), |first| Err(format!("the NIC's program {first}")))
+        };
+        let mut verdicts = VERDICTS.lock().unwrap_or_else(PoisonError::into_inner);
+        verdicts
+            .entry((std::ptr::from_ref(self.profile).addr(), firmware))
+            .or_insert_with(check)
+            .clone()
+    }
 }
 
 /// Places `stages` on `nic` and the host, or, with the reason that there is no NIC, on the host.
 /// The result is in the order in which they run.
-pub fn place(stages: &[Stage], nic: Result<&Profile, &str>) -> Vec<PlacedStage> {
+pub fn place(stages: &[Stage], nic: Result<Nic<'_>, &str>) -> Vec<PlacedStage> {
     let mut on_nic: Vec<PlacedStage> = Vec::new();
     let mut on_host: Vec<PlacedStage> = Vec::new();
     for &stage in stages {
-        let fit = nic.map_err(str::to_owned).and_then(|nic| {
-            check_offer(stage, nic)?;
-            // Nothing on the NIC is of use unless its results can cross.
-            check_offer(Stage::Prefix, nic)?;
-            check_order(stage, &on_host)?;
-            Ok(format!("{} offers all that it needs", nic.name))
-        });
-        match fit {
-            Ok(reason) => on_nic.push(PlacedStage { stage, place: Place::Nic, reason }),
-            Err(reason) => on_host.push(PlacedStage { stage, place: Place::Host, reason }),
+        match nic.map_err(str::to_owned).and_then(|nic| try_nic(stage, nic, &on_nic, &on_host)) {
+            Ok(placed) => on_nic.push(placed),
+            Err(reason) => {
+                on_host.push(PlacedStage { stage, place: Place::Host, reason, instructions: None })
+            }
         }
     }
     if !on_nic.is_empty() {
         let size = size_of::<shunt_nic::abi::prefix>();
         let reason = format!("carries the results to the host in {size} bytes before the frame");
-        on_nic.push(PlacedStage { stage: Stage::Prefix, place: Place::Nic, reason });
+        // Its instructions are among those of the first stage, which never runs without it.
+        on_nic.push(PlacedStage {
+            stage: Stage::Prefix,
+            place: Place::Nic,
+            reason,
+            instructions: None,
+        });
     }
     [on_nic, on_host].concat()
+}
+
+fn try_nic(
+    stage: Stage,
+    nic: Nic<'_>,
+    on_nic: &[PlacedStage],
+    on_host: &[PlacedStage],
+) -> Result<PlacedStage, String> {
+    check_offer(stage, nic.profile)?;
+    // Nothing on the NIC is of use unless its results can cross.
+    check_offer(Stage::Prefix, nic.profile)?;
+    if let Some((_, why)) = nic.refused.iter().find(|(refused, _)| *refused == stage) {
+        return Err(format!("the card refused it: {why}"));
+    }
+    check_order(stage, on_host)?;
+    let stages: Vec<Stage> = on_nic.iter().map(|placed| placed.stage).chain([stage]).collect();
+    let used: u32 = on_nic.iter().filter_map(|placed| placed.instructions).sum();
+    let instructions = Some(nic.size(&stages)?.saturating_sub(used));
+    let reason = format!("{} offers all that it needs", nic.profile.name);
+    Ok(PlacedStage { stage, place: Place::Nic, reason, instructions })
 }
 
 fn check_offer(stage: Stage, nic: &Profile) -> Result<(), String> {
@@ -78,32 +146,51 @@ mod tests {
 
     const ROUTER: [Stage; 5] = [Parse, Hash, Count, Sketch, RouteIpv4];
 
-    fn on_nic(stages: &[Stage], nic: &Profile) -> Vec<Stage> {
-        let placed = place(stages, Ok(nic)).into_iter();
+    fn placed(stages: &[Stage], profile: Profile, refused: &[(Stage, String)]) -> Vec<PlacedStage> {
+        place(stages, Ok(Nic { profile: Box::leak(Box::new(profile)), queues: 0, refused }))
+    }
+
+    fn on_nic(stages: &[Stage], profile: Profile) -> Vec<Stage> {
+        let placed = placed(stages, profile, &[]).into_iter();
         placed.filter(|placed| placed.place == Place::Nic).map(|placed| placed.stage).collect()
     }
 
     #[test]
+    fn the_checker_keeps_off_the_card_what_its_needs_alone_would_allow() {
+        let without_count = Firmware { hash: true, ..Default::default() };
+        let instructions = without_count.check(&AGILIO_CX).unwrap().instructions;
+        let limits = shunt_nic::Limits { instructions, ..AGILIO_CX.limits };
+        assert_eq!(on_nic(&ROUTER, Profile { limits, ..AGILIO_CX }), [Parse, Hash, Prefix]);
+    }
+
+    #[test]
+    fn a_refused_stage_moves_to_the_host_with_the_reason() {
+        let count = &placed(&ROUTER, AGILIO_CX, &[(Count, "no maps".into())])[3];
+        assert_eq!((count.stage, count.place), (Count, Place::Host));
+        assert_eq!(count.reason, "the card refused it: no maps");
+    }
+
+    #[test]
     fn the_agilio_takes_the_stateless_stages() {
-        assert_eq!(on_nic(&ROUTER, &AGILIO_CX), [Parse, Hash, Count, Prefix]);
-        let sketch = &place(&ROUTER, Ok(&AGILIO_CX))[4];
+        assert_eq!(on_nic(&ROUTER, AGILIO_CX), [Parse, Hash, Count, Prefix]);
+        let sketch = &placed(&ROUTER, AGILIO_CX, &[])[4];
         assert_eq!(sketch.reason, "needs stores to a map, which agilio-cx lacks");
     }
 
     #[test]
     fn a_poorer_card_takes_less() {
         let card = |offers| Profile { offers, ..AGILIO_CX };
-        assert_eq!(on_nic(&ROUTER, &card(&[Capability::AdjustHead])), [Parse, Hash, Prefix]);
-        assert_eq!(on_nic(&ROUTER, &card(&[Capability::MapLookup, Capability::AtomicAdd])), []);
+        assert_eq!(on_nic(&ROUTER, card(&[Capability::AdjustHead])), [Parse, Hash, Prefix]);
+        assert_eq!(on_nic(&ROUTER, card(&[Capability::MapLookup, Capability::AtomicAdd])), []);
     }
 
     #[test]
     fn a_stage_stays_behind_its_input() {
-        assert_eq!(on_nic(&ROUTER, &Profile { packet_depth: 64, ..AGILIO_CX }), []);
+        assert_eq!(on_nic(&ROUTER, Profile { packet_depth: 64, ..AGILIO_CX }), []);
     }
 
     #[test]
     fn no_stage_overtakes_one_that_alters_the_packet() {
-        assert_eq!(on_nic(&[Parse, RouteIpv4, Count], &AGILIO_CX), [Parse, Prefix]);
+        assert_eq!(on_nic(&[Parse, RouteIpv4, Count], AGILIO_CX), [Parse, Prefix]);
     }
 }

@@ -4,15 +4,21 @@ mod manager;
 mod options;
 mod stage;
 
-use serde::{Deserialize, Serialize};
-use shunt_nic::{AGILIO_CX, Profile};
+use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+use shunt_nic::{AGILIO_CX, Firmware, Profile};
+
+use manager::Nic;
 pub use manager::{Place, PlacedStage};
 pub use options::{Hook, Offload, Options};
 pub use stage::{Needs, Stage};
 
 use crate::graph::{Obstacle, Port};
 use crate::{Error, Family, Graph, Reason, Result};
+
+/// By ifindex: the stages that a card's driver has refused, and its reasons.
+pub type Refusals = BTreeMap<u32, Vec<(Stage, String)>>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
@@ -35,6 +41,11 @@ pub struct InterfacePlan {
     /// Never `auto`.
     pub offload: Offload,
     pub stages: Vec<PlacedStage>,
+    /// Stages that the card refused.
+    pub degraded: Vec<Stage>,
+    /// The program that the stages on the NIC make.
+    #[serde(skip)]
+    pub firmware: Option<(Firmware, &'static Profile)>,
     pub ingress: Vec<Obstacle>,
     pub egress: Vec<Obstacle>,
 }
@@ -53,9 +64,14 @@ pub enum Attach {
 }
 
 impl Plan {
-    pub fn build(graph: &Graph, options: &Options) -> Self {
+    pub fn build(graph: &Graph, options: &Options, refusals: &Refusals) -> Self {
+        let refused = |port: &Port| refusals.get(&port.link.ifindex).map_or(&[][..], Vec::as_slice);
         Self {
-            interfaces: graph.ports.iter().map(|port| plan_port(graph, port, options)).collect(),
+            interfaces: graph
+                .ports
+                .iter()
+                .map(|port| plan_port(graph, port, options, refused(port)))
+                .collect(),
             everywhere: graph.everywhere.clone(),
             partial: graph.partial.clone(),
         }
@@ -91,12 +107,22 @@ impl Options {
     }
 }
 
-fn plan_port(graph: &Graph, port: &Port, options: &Options) -> InterfacePlan {
-    let (offload, nic) = choose_nic(options);
-    let (attach, left_to_linux) = match choose_hook(graph, port, options) {
-        Ok(()) => (Attach::Xdp, None),
-        Err((attach, why)) => (attach, Some(why)),
-    };
+fn plan_port(
+    graph: &Graph,
+    port: &Port,
+    options: &Options,
+    refused: &[(Stage, String)],
+) -> InterfacePlan {
+    let card = choose_nic(port, options);
+    let queues =
+        if options.offload == Offload::Emulated { 0 } else { port.link.driver.receive_queues };
+    let nic =
+        card.as_ref().map(|&profile| Nic { profile, queues, refused }).map_err(String::as_str);
+    let (attach, left_to_linux) =
+        match require_card(port, options, nic).and_then(|()| choose_hook(graph, port, options)) {
+            Ok(()) => (Attach::Xdp, None),
+            Err((attach, why)) => (attach, Some(why)),
+        };
     let mut stages = Vec::new();
     if matches!(attach, Attach::Xdp | Attach::Idle) {
         stages = manager::place(&port.stages, nic);
@@ -107,7 +133,18 @@ fn plan_port(graph: &Graph, port: &Port, options: &Options) -> InterfacePlan {
             (route.place, route.reason) = (Place::Linux, hold.detail.clone());
         }
     }
+    let on_nic: Vec<Stage> =
+        stages.iter().filter(|s| s.place == Place::Nic).map(|s| s.stage).collect();
+    let firmware =
+        nic.ok().filter(|_| !on_nic.is_empty()).map(|nic| (nic.firmware(&on_nic), nic.profile));
+    let offload = match (firmware, options.offload) {
+        (None, _) => Offload::Off,
+        (_, Offload::Emulated) => Offload::Emulated,
+        _ => Offload::Hw,
+    };
     InterfacePlan {
+        firmware,
+        degraded: refused.iter().map(|&(stage, _)| stage).collect(),
         name: port.link.name.clone(),
         ifindex: port.link.ifindex,
         selected: options.selects(&port.link.name),
@@ -120,13 +157,41 @@ fn plan_port(graph: &Graph, port: &Port, options: &Options) -> InterfacePlan {
     }
 }
 
-fn choose_nic(options: &Options) -> (Offload, std::result::Result<&'static Profile, &'static str>) {
+/// The card to place stages on, or why there is none.
+fn choose_nic(port: &Port, options: &Options) -> std::result::Result<&'static Profile, String> {
+    let link = &port.link;
     match (options.offload, options.nic) {
-        (Offload::Off, _) => (Offload::Off, Err("offload is off")),
-        (Offload::Emulated, nic) => (Offload::Emulated, Ok(nic.unwrap_or(&AGILIO_CX))),
-        (_, Some(nic)) => (Offload::Hw, Ok(nic)),
-        (_, None) => (Offload::Off, Err("no SmartNIC takes it")),
+        (Offload::Off, _) => return Err("offload is off".into()),
+        (_, Some(assumed)) => return Ok(assumed),
+        (Offload::Emulated, None) => return Ok(&AGILIO_CX),
+        _ => {}
     }
+    if let Some(other) = link.offloaded.as_ref().filter(|program| !program.is_shunt) {
+        return Err(format!("the program {:?} (id {}) is on its card", other.name, other.id));
+    }
+    let offloads = link.driver.xdp.is_none_or(|features| features.offloads);
+    let profile = Profile::of_driver(&link.driver.name).filter(|_| offloads);
+    profile.ok_or(format!("its driver ({}) has no BPF offload", link.driver.name))
+}
+
+/// With `--offload hw`, anything less than all that the card should take is a failure.
+fn require_card(
+    port: &Port,
+    options: &Options,
+    nic: std::result::Result<Nic<'_>, &str>,
+) -> std::result::Result<(), (Attach, Obstacle)> {
+    let wanted = options.offload == Offload::Hw
+        && options.selects(&port.link.name)
+        && port.link.could_run_xdp();
+    let (detail, remedy) = match nic.map(|nic| nic.refused.first()) {
+        _ if !wanted => return Ok(()),
+        Ok(None) => return Ok(()),
+        Ok(Some((_, why))) => {
+            (format!("the card refused: {why}"), "--offload auto to move stages to the host")
+        }
+        Err(why) => (why.into(), "--offload emulated to test the split, or --offload auto"),
+    };
+    Err((Attach::Failed, Obstacle::new(Reason::IngressDevice, detail).remedy(remedy)))
 }
 
 fn choose_hook(
@@ -145,11 +210,6 @@ fn choose_hook(
         return Err((Attach::No, unsupported.clone()));
     }
     if options.nic.is_none() {
-        if options.offload == Offload::Hw {
-            let why = because(&format!("its driver ({driver}) has no BPF offload that shunt uses"));
-            let remedy = "--offload emulated to test the split, or --offload auto";
-            return Err((Attach::Failed, why.remedy(remedy)));
-        }
         if link.is_veth() && !forced {
             let why = because("XDP on a veth turns its peer's GSO off, which slows TCP");
             return Err((Attach::No, why.remedy("--hook xdp to use it anyway")));
@@ -183,7 +243,7 @@ mod tests {
         let mut snapshot = router();
         change(&mut snapshot);
         let options = Options { hook, ..Default::default() };
-        Plan::build(&Graph::build(&snapshot), &options).interfaces.remove(0)
+        Plan::build(&Graph::build(&snapshot), &options, &Refusals::new()).interfaces.remove(0)
     }
 
     #[test]

@@ -1,0 +1,58 @@
+/* Takes the NIC's prefix off a frame, so that Linux never sees it. */
+#pragma once
+
+#include "toolchain/include/base.h"
+#include "nic/bpf/abi.h"
+#include "host/bpf/abi.h"
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, KNOWN_PREFIXES);
+	__type(key, __u32);
+	__type(value, struct known_prefix);
+} shunt_prefixes SEC(".maps");
+
+static __always_inline struct prefix *own_prefix(struct xdp_md *ctx)
+{
+	struct prefix *front = frame_start(ctx);
+
+	if ((void *)(front + 1) > frame_end(ctx) || front->tag != (__u32)KNOB(KNOB_PREFIX_TAG) ||
+	    front->version != PREFIX_VERSION)
+		return NULL;
+	return front;
+}
+
+static __always_inline bool is_from_own_card(struct xdp_md *ctx)
+{
+	return KNOB(KNOB_EXPECT_PREFIX) && !KNOB(KNOB_EMULATE_NIC) && likely(own_prefix(ctx));
+}
+
+static __always_inline bool strip_prefix(struct xdp_md *ctx, struct prefix *prefix)
+{
+	struct prefix *front = own_prefix(ctx);
+
+	if (!front)
+		return false;
+	*prefix = *front;
+	return !bpf_xdp_adjust_head(ctx, sizeof(*prefix));
+}
+
+/* Of any version: only its tag and its size matter, and the frame then goes to Linux. */
+static __always_inline bool strip_former_prefix(struct xdp_md *ctx)
+{
+	__u32 *front = frame_start(ctx);
+	__u32 tag;
+
+	if ((void *)(front + 1) > frame_end(ctx))
+		return false;
+	tag = *front;
+#pragma nounroll
+	for (__u32 i = 0; i < KNOWN_PREFIXES; i++) {
+		__u32 index = i;
+		const struct known_prefix *known = bpf_map_lookup_elem(&shunt_prefixes, &index);
+
+		if (known && known->size && known->tag == tag)
+			return !bpf_xdp_adjust_head(ctx, known->size);
+	}
+	return false;
+}

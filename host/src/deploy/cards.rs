@@ -1,0 +1,65 @@
+//! The programs that this deployment has loaded onto cards, and their counters.
+
+use std::collections::BTreeMap;
+
+use shunt_loader::{Loaded, Program};
+use shunt_monitor::{CardCounters, Counters};
+use shunt_nic::{Firmware, Profile, Secrets};
+
+use crate::Graph;
+
+struct Card {
+    firmware: Firmware,
+    program: Program,
+    counters: Option<CardCounters>,
+}
+
+/// By ifindex. While one program replaces another, a card has both.
+#[derive(Default)]
+pub struct Cards {
+    loaded: Vec<(u32, Card)>,
+    /// What all cards have counted, those that have gone included.
+    counted: Counters,
+}
+
+impl Cards {
+    /// The error is the driver's reason.
+    pub fn get(
+        &mut self,
+        ifindex: u32,
+        (firmware, profile): (Firmware, &Profile),
+        secrets: &Secrets,
+    ) -> Result<&Program, String> {
+        let known =
+            self.loaded.iter().position(|(at, card)| (*at, card.firmware) == (ifindex, firmware));
+        let index = known.unwrap_or(self.loaded.len());
+        if known.is_none() {
+            let Loaded { programs: [program], maps } = firmware.load(secrets, profile, ifindex)?;
+            self.loaded
+                .push((ifindex, Card { firmware, program, counters: CardCounters::open(&maps) }));
+        }
+        Ok(&self.loaded[index].1.program)
+    }
+
+    /// Frees what no card runs. The kernel takes a program's id away when its device goes.
+    pub fn keep_only_attached(&mut self, graph: &Graph) {
+        let attached: BTreeMap<u32, u32> = graph
+            .ports
+            .iter()
+            .filter_map(|port| Some((port.link.ifindex, port.link.own_programs()[1]?)))
+            .collect();
+        let runs = |ifindex: &u32, card: &Card| attached.get(ifindex) == Some(&card.program.id);
+        if self.loaded.iter().any(|(ifindex, card)| !runs(ifindex, card)) {
+            self.collect();
+            self.loaded.retain(|(ifindex, card)| runs(ifindex, card));
+        }
+    }
+
+    /// Reads the cards, which is slow, and returns the total.
+    pub fn collect(&mut self) -> Counters {
+        for counters in self.loaded.iter_mut().filter_map(|(_, card)| card.counters.as_mut()) {
+            counters.add_news_to(&mut self.counted);
+        }
+        self.counted
+    }
+}

@@ -1,0 +1,109 @@
+//! What the NFP's verifier and JIT refuse, or get wrong, in a single instruction.
+
+use super::instruction::*;
+use super::value::Value;
+use crate::{Capability, Profile};
+
+/// Offsets in `struct xdp_md`.
+const DATA: i16 = 0;
+const DATA_END: i16 = 4;
+const RX_QUEUE_INDEX: i16 = 16;
+
+pub const MAP_LOOKUP: i32 = 1;
+const HELPERS: [(i32, Capability); 4] = [
+    (MAP_LOOKUP, Capability::MapLookup),
+    (7, Capability::Random),
+    (44, Capability::AdjustHead),
+    (65, Capability::AdjustTail),
+];
+
+pub type Rule = Result<(), String>;
+
+fn require(holds: bool, violation: &str) -> Rule {
+    if holds { Ok(()) } else { Err(violation.into()) }
+}
+
+/// The table `instr_cb` in the driver's jit.c.
+pub fn opcode(instruction: Instruction) -> Rule {
+    let operation = instruction.operation();
+    let known = match instruction.class() {
+        LD => instruction.code == LD_IMM64,
+        LDX | ST => instruction.mode() == MEM,
+        STX => instruction.mode() == MEM || instruction.mode() == ATOMIC,
+        JMP => operation <= JSLE,
+        JMP32 => operation <= JSLE && ![JA, CALL, EXIT].contains(&operation),
+        _ if operation == MOD => return Err("takes a remainder".into()),
+        _ if operation == END => instruction.class() == ALU32 && instruction.has_register_operand(),
+        _ => operation < END,
+    };
+    require(
+        known,
+        &format!("has opcode {:#04x}, which the card lacks; build with -mcpu=v3", instruction.code),
+    )
+}
+
+/// `nfp_bpf_check_alu()`. The driver does not look at the offset, which v4 gave a meaning.
+pub fn arithmetic(instruction: Instruction, left: Value, right: Value) -> Rule {
+    let narrow = |value: Value| value.max() <= u32::MAX.into();
+    let immediate = !instruction.has_register_operand();
+    require(
+        instruction.offset == 0,
+        "has a sign-extending move or a signed division, which the card mistranslates; build with -mcpu=v3",
+    )?;
+    match instruction.operation() {
+        MUL => require(
+            narrow(left) && (narrow(right) || (immediate && !instruction.is_64_bit())),
+            "multiplies an operand that may not fit in 32 bits",
+        ),
+        DIV => {
+            require(matches!(right, Value::Exactly(_)), "divides by a variable")?;
+            require(
+                narrow(left) && narrow(right),
+                "divides with an operand that may not fit in 32 bits",
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `nfp_bpf_check_helper_call()`; `key` is the second argument.
+pub fn helper(number: i32, key: Value, profile: &Profile) -> Rule {
+    let offered =
+        HELPERS.iter().any(|(known, needs)| *known == number && profile.offers.contains(needs));
+    require(offered, &format!("calls helper {number}, which the card lacks"))?;
+    let on_stack = matches!(key, Value::Stack { offset: Some(offset), .. } if offset % 4 == 0);
+    require(number != MAP_LOOKUP || on_stack, "has a map key that is not aligned on the stack")
+}
+
+/// `nfp_bpf_check_ptr()` and its callers, and `mem_ldx_xdp()`.
+pub fn access(instruction: Instruction, pointer: Value, profile: &Profile) -> Rule {
+    let offers = |capability| profile.offers.contains(&capability);
+    if instruction.mode() == ATOMIC {
+        let adds = instruction.imm == ADD.into() && offers(Capability::AtomicAdd);
+        require(adds, "has an atomic operation other than a non-fetching add")?;
+        require(matches!(pointer, Value::MapValue { .. }), "has an atomic add outside a map")?;
+    }
+    let loads = instruction.class() == LDX;
+    match pointer {
+        Value::Context if loads => require(
+            [DATA, DATA_END].contains(&instruction.offset),
+            "reads a context field other than data and data_end",
+        ),
+        Value::Context => require(
+            instruction.offset == RX_QUEUE_INDEX && offers(Capability::QueueSelect),
+            "writes a context field other than rx_queue_index",
+        ),
+        Value::Stack { offset, .. } => {
+            require(offset.is_some(), "uses the stack at a variable offset")
+        }
+        Value::MapValue { offset, .. } => {
+            require(
+                loads || instruction.mode() == ATOMIC || offers(Capability::MapStore),
+                "stores to a map",
+            )?;
+            require(offset.is_some(), "uses a map's value at a variable offset")
+        }
+        Value::Mixed => Err("uses different kinds of pointer in one instruction".into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,211 @@
+"""Offload, against the nfp driver's own verifier and JIT."""
+
+import contextlib
+import signal
+import struct
+
+import pytest
+
+from harness.card import PARAMETERS, Card
+from harness.packets import mac, v4
+from harness.programs import compiled
+from harness.shunt import FAST, ROOT, wait_until
+
+pytestmark = pytest.mark.nfp
+
+FRAME = bytes(v4())
+
+# program: what the checker says, and what the driver says if it gives a reason
+REFUSED = {
+    "clock": ("helper 5", "unsupported function id: 5"),
+    "redirect": ("helper 23", "unsupported function id: 23"),
+    "map_update": ("helper 2", "not supported by FW"),
+    "per_cpu_map": ("neither a hash nor an array", ""),
+    "lru_map": ("neither a hash nor an array", ""),
+    "map_flags": ("has flags", "map flags are not supported"),
+    "wide_value": ("values of 64 bytes", "map elements too large"),
+    "wide_entry": ("keys of 36", "map elements too large"),
+    "many_entries": ("2048001 map entries", "too many elements"),
+    "map_store": ("stores to a map", "map writes not supported"),
+    "read_and_add": ("both reads and adds", "use type conflict"),
+    "fetching_add": ("non-fetching add", "atomic op not implemented"),
+    "variable_value": ("value at a variable offset", "map value offset is variable"),
+    "key_in_map": ("not aligned on the stack", "unsupported ptr type"),
+    "remainder": ("remainder", "instruction 0x94 not supported"),
+    "variable_divisor": ("divides by a variable", "divisor is not constant"),
+    "wide_multiply": ("may not fit in 32 bits", "not within u32 value range"),
+    "variable_stack": ("stack at a variable offset", "variable ptr stack access"),
+    "stack_atomic": ("atomic add outside a map", "not to a map value pointer"),
+    "too_long": ("instructions, by estimate", "instruction limit reached"),
+    "deep_stack": ("bytes of stack", "stack too large"),
+    "v4_byte_swap": ("opcode 0xd7", "instruction 0xd7 not supported"),
+    "v4_signed_load": ("opcode 0x91", "instruction 0x91 not supported"),
+    "ingress_ifindex": ("reads a context field", ""),
+    "read_queue": ("reads a context field", ""),
+    "global_variable": ("global variable", ""),
+}
+
+
+@pytest.fixture
+def card():
+    with contextlib.closing(Card()) as card:
+        yield card
+
+
+def prefixed(tag, frame=FRAME):
+    """A frame as the card hands it over: IPv4 and UDP at their usual offsets."""
+    return tag + struct.pack("=BBBBBBHI", 1, 5, 17, 1, 14, 34, 7, 7) + frame
+
+
+def places(shunt):
+    """From the daemon's log, the stages in the order in which they run."""
+    return shunt.log().split("nfp0: XDP, offload ")[-1].splitlines()[0]
+
+
+def test_the_checker_agrees_with_the_driver(card):
+    card.plug()
+    programs = compiled("limits.bpf.c", "limits", "-g", "-mcpu=v4")
+    lines = card.namespace.run(
+        [ROOT / "target/release/shunt-nfp-check", str(card.ifindex()), programs]
+    )
+    print(lines)
+    answers = {name: rest for name, *rest in (line.split("\t") for line in lines.splitlines())}
+    assert set(REFUSED) < set(answers)
+    for name, (checker, driver) in answers.items():
+        if name.startswith("fine_"):
+            assert (checker, driver) == ("accepts", "accepts"), name
+        elif name.startswith("mistranslated_"):
+            assert ("mistranslates" in checker, driver) == (True, "accepts"), name
+        else:
+            assert REFUSED[name][0] in checker, name
+            assert driver != "accepts", name
+            assert REFUSED[name][1] in driver, name
+
+
+def test_life_cycle(card):
+    shunt = card.shunt
+    card.plug()
+    shunt.start("")
+    assert card.steps() == ["host+", "card+"]
+    assert shunt.interfaces()["nfp0"]["offload"] == "hw"
+    assert card.receive(prefixed(card.tag())) == [FRAME]
+    assert card.receive(FRAME) == [FRAME]
+    assert shunt.paths() == {"local-or-no-route": 1, "no-prefix": 1}
+    assert shunt.json("status")["flows"] == 1
+
+    card.namespace.run("ethtool -L nfp0 combined 8")
+    shunt.run("sync")
+    assert card.steps() == ["card="]
+
+    assert shunt.json("stop")["detached"] == ["nfp0"]
+    assert card.steps() == ["card-", "host-"]
+
+
+def test_a_prefix_is_stripped_across_kills_and_restarts(card):
+    shunt = card.shunt
+    card.plug()
+    shunt.start("--offload hw")
+    tags = [card.tag()]
+    for _ in range(2):
+        card.steps()
+        shunt.end(signal.SIGKILL)
+        assert card.receive(prefixed(tags[-1])) == [FRAME]
+        shunt.start("--offload hw")
+        assert card.steps() == ["host=", "card="]
+        tags.append(card.tag())
+    assert len(set(tags)) == 3
+    for tag in tags:
+        assert card.receive(prefixed(tag)) == [FRAME]
+    forged = prefixed(bytes(byte ^ 1 for byte in tags[-1]))
+    assert card.receive(forged) == [forged]
+
+    shunt.end(signal.SIGKILL)
+    shunt.start("--offload off")
+    assert card.steps() == ["host=", "card-", "host="]
+    assert card.receive(prefixed(tags[-1])) == [prefixed(tags[-1])], "no prefix is believed now"
+
+
+def test_the_prefix_of_another_version_is_stripped_too(card):
+    card.plug()
+    card.shunt.start("--offload hw")
+    card.shunt.end(signal.SIGKILL)
+    # As a release with a 24-byte prefix would have left it.
+    table = card.newest_map("shunt_prefixes", offloaded=False)
+    card.bpftool(f"map update id {table} key 0 0 0 0 value 9 9 9 9 24 0 0 0")
+    card.shunt.start("--offload hw")
+    assert card.receive(bytes([9, 9, 9, 9, 2]).ljust(24, b"\0") + FRAME) == [FRAME]
+
+
+def test_stop_after_a_kill_empties_the_card_first(card):
+    card.plug()
+    card.shunt.start("")
+    card.shunt.end(signal.SIGKILL)
+    card.shunt.run("stop")
+    assert card.steps() == ["host+", "card+", "card-", "host-"]
+
+
+def test_counters_come_from_the_card_and_outlive_its_driver(card):
+    def udp():
+        return card.shunt.json("status")["counters"]["udp"]
+
+    card.plug()
+    card.shunt.start("")
+    card.count_udp(5, 500)
+    assert udp() == udp() == {"packets": 5, "bytes": 500}
+    card.count_udp(1 << 32, 1 << 40)
+    assert udp() == {"packets": 1 << 32, "bytes": 1 << 40}
+
+    card.unplug()
+    card.shunt.run("sync")
+    assert "nfp0" not in card.shunt.interfaces()
+    card.plug()
+    card.shunt.run("sync")
+    assert card.steps() == ["host+", "card+"]
+    card.count_udp(1, 60)
+    assert udp() == {"packets": (1 << 32) + 1, "bytes": (1 << 40) + 60}
+
+
+def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):
+    card.plug()
+    card.namespace.sysctl({f"ipv4/conf/{link}/send_redirects": 0 for link in ("all", "nfp0")})
+    card.namespace.ip(
+        ["address add 10.1.0.1/24 dev nfp0", f"neighbour add 10.1.0.9 lladdr {mac(0, 9)} dev nfp0"]
+    )
+    card.shunt.start("")
+    [sent] = card.receive(prefixed(card.tag()))
+    assert (sent[:6].hex(":"), sent[14:]) == (mac(0, 9), bytes(v4(ttl=63).payload))
+    assert card.shunt.paths()[FAST] == 1
+
+
+@pytest.mark.parametrize(
+    ("firmware", "reason", "result"),
+    [
+        ("maps=0", "count runs on the host", "hw: parse, hash, prefix, count,"),
+        ("instructions=450", "instruction limit reached", "hw: parse, prefix, hash, count,"),
+        ("reject_images=1", "FW command error", "off: parse, hash, count,"),
+    ],
+)
+def test_auto_degrades_and_hw_fails(card, firmware, reason, result):
+    shunt = card.shunt
+    card.plug(firmware)
+    failure = shunt.attempt("run --offload hw")
+    assert (failure.returncode, "the card refused" in failure.stderr) == (1, True)
+    assert card.steps() in ([], ["host+", "host-"])
+
+    shunt.start("")
+    assert any("WARN" in line and reason in line for line in shunt.log().splitlines()), shunt.log()
+    assert places(shunt).startswith(result)
+    frame = FRAME if result.startswith("off") else prefixed(card.tag())
+    assert card.receive(frame) == [FRAME]
+    assert shunt.json("status")["counters"]["udp"]["packets"] == 1
+
+
+def test_a_card_that_refuses_a_replacement_is_emptied_safely(card):
+    card.plug()
+    card.shunt.start("")
+    card.steps()
+    (PARAMETERS / "reject_images").write_text("1")
+    card.namespace.run("ethtool -L nfp0 combined 2")
+    wait_until(lambda: card.shunt.interfaces()["nfp0"]["offload"] == "off", "the host takes over")
+    card.shunt.run("sync")
+    assert card.steps()[-2:] == ["card-", "host="]
