@@ -20,6 +20,8 @@ demo: all
 bench: all
 	@$(AS_ROOT) target/release/shunt-bench router $(ARGS)
 	@echo
+	@$(AS_ROOT) target/release/shunt-bench offload
+	@echo
 	@$(AS_ROOT) target/release/shunt-bench footprint
 
 test: lint unit-test end-to-end-test nfp-check guest-test

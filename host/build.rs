@@ -1,9 +1,7 @@
-use shunt_toolchain::{compile, generate_abi, link, out_dir};
+use shunt_toolchain::{compile, generate_abi, link};
 
 fn main() -> anyhow::Result<()> {
-    let firmware = out_dir()?.join("firmware.bpf.o");
-    std::fs::write(&firmware, shunt_nic::OBJECT)?;
-    link(&[compile("bpf/xdp.bpf.c", "xdp.bpf.o")?, firmware], "pipeline.bpf.o")?;
+    link(&compile("bpf/xdp.bpf.c", "xdp.bpf.o")?, shunt_nic::OBJECT, "pipeline.bpf.o")?;
     compile("bpf/survey.bpf.c", "survey.bpf.o")?;
     generate_abi("bpf/abi.h")
 }

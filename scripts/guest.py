@@ -83,8 +83,8 @@ def make_initramfs(work: Path, root: Path, release: str, command: list[str]) -> 
         "init": INIT,
         "modprobe": f'#!/bin/sh\nexec {shlex.join(modprobe)} "$@"\n',
         "command": f"cd {shlex.quote(str(Path.cwd()))}\n"
-        f"{shlex.join(['env', *environment, *command])} </dev/null 2>&1\n"
-        f'echo "{STATUS}$?"\n',
+        f"({shlex.join(['env', *environment, *command])} </dev/null 2>&1\n"
+        f'echo "{STATUS}$?") | cat\n',
     }
     for name, text in scripts.items():
         (tree / name).write_text(text)

@@ -36,3 +36,9 @@ def test_benchmark_measures_every_contender(tmp_path):
         rates = {row["contender"]: row["mpps"]["median"] for row in outcome["rows"]}
         assert {"Linux", "shunt --offload off", "shunt --offload emulated"} < set(rates)
         assert min(rates.values()) > 0
+
+
+def test_offload_benchmark_forwards_with_the_prefix_already_made():
+    done = subprocess.run([BENCH, "offload", "--rounds", "2"], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("offload saves") == 2

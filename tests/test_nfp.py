@@ -31,7 +31,7 @@ REFUSED = {
     "fetching_add": ("non-fetching add", "atomic op not implemented"),
     "variable_value": ("value at a variable offset", "map value offset is variable"),
     "key_in_map": ("not aligned on the stack", "unsupported ptr type"),
-    "remainder": ("remainder", "instruction 0x94 not supported"),
+    "modulo": ("remainder", "instruction 0x94 not supported"),
     "variable_divisor": ("divides by a variable", "divisor is not constant"),
     "wide_multiply": ("may not fit in 32 bits", "not within u32 value range"),
     "variable_stack": ("stack at a variable offset", "variable ptr stack access"),
@@ -173,7 +173,7 @@ def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):
     )
     card.shunt.start("")
     [sent] = card.receive(prefixed(card.tag()))
-    assert (sent[:6].hex(":"), sent[14:]) == (mac(0, 9), bytes(v4(ttl=63).payload))
+    assert (sent[:6].hex(":"), sent[14:]) == (mac(0, 9), bytes(v4(ttl=63).payload).ljust(46, b"\0"))
     assert card.shunt.paths()[FAST] == 1
 
 
@@ -181,7 +181,7 @@ def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):
     ("firmware", "reason", "result"),
     [
         ("maps=0", "count runs on the host", "hw: parse, hash, prefix, count,"),
-        ("instructions=450", "instruction limit reached", "hw: parse, prefix, hash, count,"),
+        ("instructions=700", "instruction limit reached", "hw: parse, prefix, hash, count,"),
         ("reject_images=1", "FW command error", "off: parse, hash, count,"),
     ],
 )

@@ -28,4 +28,6 @@ struct tally {
 
 enum tester_knob {
 	KNOB_INJECT_IFINDEX = 1,
+	/* The tester plays the card, and sends frames that have a prefix. */
+	KNOB_PLAY_NIC,
 };

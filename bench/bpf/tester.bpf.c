@@ -6,6 +6,9 @@
 
 #define HOSTS_IN_PREFIX 250
 
+/* From the NIC's object, joined by the linker. */
+extern __hidden int nic_stages(struct xdp_md *ctx);
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(map_flags, BPF_F_MMAPABLE);
@@ -83,6 +86,8 @@ int tester(struct xdp_md *ctx)
 	for (int i = 0; i < FRAME_SIZE / 8; i++)
 		((__u64 *)eth)[i] = ((__u64 *)todo->frame)[i];
 	choose_flow(eth, (__u32)done->seen % todo->flows, todo->prefixes);
+	if (KNOB(KNOB_PLAY_NIC))
+		nic_stages(ctx);
 	return bpf_redirect_map(&way_out, 0, XDP_DROP);
 }
 

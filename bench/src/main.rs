@@ -5,6 +5,7 @@ mod demo;
 mod footprint;
 mod interrupt;
 mod namespace;
+mod offload;
 mod rig;
 mod router;
 mod summary;
@@ -23,7 +24,9 @@ shunt_loader::include_abi!();
 enum Command {
     /// Compare routing by Linux, shunt, xdp-forward (if on PATH) and a bare redirect
     Router(router::Settings),
-    /// Measure the daemon's start, memory and idle load with a full routing table
+    /// Measure how much of the host's work a NIC takes over
+Offload(offload::Settings),
+/// Measure the daemon's start, memory and idle load with a full routing table
     Footprint(footprint::Settings),
     /// A short tour: the plan, the speed-up, and a new route
     Demo,
@@ -46,6 +49,7 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Router(settings) => router::run(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
-        Command::Demo => demo::run(),
+        Command::Offload(settings) => offload::run(&settings),
+Command::Demo => demo::run(),
     }
 }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
+#[derive(Clone)]
 pub struct Namespace(Arc<File>);
 
 impl Namespace {

@@ -122,7 +122,7 @@ fn compare(contenders: &[Contender], family: Family, settings: &Settings) -> Res
 
 fn print(outcome: &Outcome) {
     let Outcome { prefixes, flows, target, .. } = outcome;
-    let family = if outcome.family == Family::Ipv4 { "IPv4" } else { "IPv6" };
+    let family = outcome.family.name();
     println!("{family}, 64-byte frames, {prefixes} prefixes, {flows} flows, one core");
     println!("  {:26}{:20}{:>9}  {:20}of ceiling", "", "Mpps", "ns/packet", "x Linux");
     for Row { contender, mpps, times_linux, share_of_ceiling } in &outcome.rows {

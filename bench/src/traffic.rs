@@ -22,6 +22,12 @@ pub enum Family {
     Ipv6,
 }
 
+impl Family {
+    pub fn name(self) -> &'static str {
+        if self == Self::Ipv4 { "IPv4" } else { "IPv6" }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Traffic {
     pub family: Family,

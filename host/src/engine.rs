@@ -102,7 +102,12 @@ impl Engine {
         }
     }
 
-    pub fn plan(&self) -> &Plan {
+    /// What a prefix must start with for this deployment to believe it.
+pub fn prefix_tag(&self) -> u32 {
+self.pipeline.prefix_tag()
+}
+
+pub fn plan(&self) -> &Plan {
         &self.plan
     }
 

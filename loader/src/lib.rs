@@ -12,7 +12,7 @@ pub use definition::{MapDefinition, program_names};
 pub use error::{Error, Result};
 pub use knobs::Knobs;
 pub use load::{Loaded, Loader, Maps};
-pub use program::Program;
+pub use program::{Program, time_programs};
 pub use shared::SharedArray;
 pub use table::Table;
 

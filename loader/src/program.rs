@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
 
 use bytemuck::Pod;
 use libbpf_rs::{MapCore, MapHandle, libbpf_sys as sys};
@@ -20,7 +21,9 @@ pub struct Program {
     pub instructions: u32,
     /// The size of the machine code, for a card too.
     pub translated_bytes: u32,
-    map_ids: Vec<u32>,
+    /// Runs so far and their total time, counted only while [`time_programs`] is in force.
+pub runs: (u64, Duration),
+map_ids: Vec<u32>,
 }
 
 impl Program {
@@ -51,7 +54,7 @@ impl Program {
             id: info.id,
             name: info.name.iter().take_while(|&&c| c != 0).map(|&c| c as u8 as char).collect(),
             instructions: info.xlated_prog_len / 8,
-            translated_bytes: info.jited_prog_len,
+            runs: (info.run_cnt, Duration::from_nanos(info.run_time_ns)), translated_bytes: info.jited_prog_len,
             map_ids,
         })
     }
@@ -101,6 +104,12 @@ impl Program {
         output.truncate(options.data_size_out as usize);
         Ok((options.retval, output))
     }
+}
+
+/// Has the kernel time every BPF program for as long as the descriptor is held.
+pub fn time_programs() -> Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    own(unsafe { sys::bpf_enable_stats(sys::BPF_STATS_RUN_TIME) }, "turn BPF statistics on")
 }
 
 /// Takes the result of a call that has just made a descriptor.

@@ -65,7 +65,7 @@ WITH_VALUE(variable_value, if (value[random() & 1]) return XDP_DROP)
 WITH_VALUE(key_in_map, if (lookup(&key_in_map_map, (void *)value)) return XDP_DROP)
 WITH_VALUE(fine_read_beside_add, __sync_fetch_and_add(value, 1); if (value[1]) return XDP_DROP)
 
-ASSEMBLY(remainder, "w0 %%= 10")
+ASSEMBLY(modulo, "w0 %%= 10")
 ASSEMBLY(variable_divisor, "w0 = w0; w1 = 1000; w1 /= w0")
 ASSEMBLY(wide_multiply, "r0 <<= 20; r0 *= r0")
 ASSEMBLY(variable_stack, "r1 = 0; *(u64 *)(r10 - 8) = r1; r0 &= 7; r0 += r10; r1 = *(u8 *)(r0 - 8)")

@@ -36,10 +36,12 @@ pub fn compile(source: &str, name: &str) -> Result<PathBuf> {
     Ok(object)
 }
 
-/// Joins `objects` into the object `name` in `OUT_DIR`, with libbpf's linker.
-pub fn link(objects: &[PathBuf], name: &str) -> Result<()> {
+/// Joins `object` and the NIC's `firmware` into the object `name` in `OUT_DIR`.
+pub fn link(object: &Path, firmware: &[u8], name: &str) -> Result<()> {
+let copy = out_dir()?.join("firmware.bpf.o");
+fs::write(&copy, firmware)?;
     let mut linker = libbpf_rs::Linker::new(out_dir()?.join(name))?;
-    for object in objects {
+    for object in [object, &copy] {
         linker.add_file(object).with_context(|| format!("cannot link {}", object.display()))?;
     }
     Ok(linker.link()?)
@@ -66,7 +68,7 @@ pub fn generate_abi(header: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn out_dir() -> Result<PathBuf> {
+fn out_dir() -> Result<PathBuf> {
     env::var_os("OUT_DIR").map(PathBuf::from).context("OUT_DIR is set only for build scripts")
 }
 

@@ -13,7 +13,7 @@ use super::variant::Variant;
 use super::xdp::{self, Side};
 use crate::graph::{Obstacle, Port};
 use crate::netlink::errno;
-use crate::placement::{Attach, InterfacePlan, Offload, Place, Refusals, Stage};
+use crate::placement::{Attach, InterfacePlan, Place, Refusals, Stage};
 use crate::snapshot::Link;
 use crate::{Graph, Plan, Reason, Result, abi};
 
@@ -100,7 +100,7 @@ impl Attachments {
         let [on_host, on_card] = port.link.own_programs();
         let active =
             plan.attach == Attach::Xdp || (plan.attach == Attach::Idle && on_host.is_some());
-        let firmware = plan.firmware.filter(|_| active && plan.offload == Offload::Hw);
+        let firmware = plan.firmware.filter(|_| active && plan.on_card);
         let for_card = match firmware
             .map(|firmware| self.cards.get(ifindex, firmware, programs.secrets()))
             .transpose()

@@ -97,7 +97,11 @@ impl Pipeline {
         self.attachments.apply(graph, plan, &mut self.programs, &self.ports)
     }
 
-    pub fn card_refusals(&self) -> &Refusals {
+    pub fn prefix_tag(&self) -> u32 {
+self.programs.secrets().tag
+}
+
+pub fn card_refusals(&self) -> &Refusals {
         &self.attachments.card_refusals
     }
 

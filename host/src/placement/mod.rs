@@ -45,7 +45,10 @@ pub struct InterfacePlan {
     pub degraded: Vec<Stage>,
     /// The program that the stages on the NIC make.
     #[serde(skip)]
-    pub firmware: Option<(Firmware, &'static Profile)>,
+pub firmware: Option<(Firmware, &'static Profile)>,
+/// `firmware` is to be loaded onto this interface's card.
+#[serde(skip)]
+pub on_card: bool,
     pub ingress: Vec<Obstacle>,
     pub egress: Vec<Obstacle>,
 }
@@ -142,8 +145,7 @@ fn plan_port(
         (_, Offload::Emulated) => Offload::Emulated,
         _ => Offload::Hw,
     };
-    InterfacePlan {
-        firmware,
+    InterfacePlan { firmware, on_card: offload == Offload::Hw && !options.nic_is_external,
         degraded: refused.iter().map(|&(stage, _)| stage).collect(),
         name: port.link.name.clone(),
         ifindex: port.link.ifindex,
@@ -164,7 +166,8 @@ fn choose_nic(port: &Port, options: &Options) -> std::result::Result<&'static Pr
         (Offload::Off, _) => return Err("offload is off".into()),
         (_, Some(assumed)) => return Ok(assumed),
         (Offload::Emulated, None) => return Ok(&AGILIO_CX),
-        _ => {}
+_ if options.nic_is_external => return Ok(&AGILIO_CX),
+_ => {}
     }
     if let Some(other) = link.offloaded.as_ref().filter(|program| !program.is_shunt) {
         return Err(format!("the program {:?} (id {}) is on its card", other.name, other.id));

@@ -14,17 +14,19 @@ pub fn cost(instruction: Instruction, pointer: Value) -> u32 {
     match (instruction.class(), instruction.operation()) {
         (LD, _) => 3,
         (STX, _) if instruction.mode() == ATOMIC => 8,
-        (LDX | ST | STX, _) if matches!(pointer, Value::Packet | Value::MapValue { .. }) => 3,
+        (LDX | ST | STX, _) if matches!(pointer, Value::Packet | Value::MapValue { .. }) => 4,
         (LDX | ST | STX, _) => 2,
-        (ALU32 | ALU64, MUL) => 7,
+        (ALU32 | ALU64, MUL) => 9,
         (ALU32 | ALU64, DIV) => 12,
         (ALU64, LSH | RSH | ARSH) if variable => 12,
         (ALU32, END) => 3,
-        (ALU32 | ALU64, _) => words,
+        // A 32-bit result that is later used whole needs its upper word cleared.
+(ALU32, MOV) => 2,
+(ALU32 | ALU64, _) => words,
         (JMP, CALL) if instruction.src == PSEUDO_CALL => 30,
         (JMP, CALL) if instruction.imm == MAP_LOOKUP => 12,
         (JMP, CALL) => 6,
         (JMP, JA | EXIT) => 1,
-        _ => words + 1,
+        _ => 2 * words,
     }
 }

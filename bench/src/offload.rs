@@ -1,0 +1,92 @@
+//! The host's cost for a packet whose prefix is already made, against doing everything itself.
+//!
+//! The tester plays the card on the same core, so the loop's rate does not tell. The kernel's own
+//! timing of the router's program does, less that of a bare redirect, which has the same overhead.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use clap::{Args, value_parser};
+use shunt_host::placement::Hook;
+use shunt_host::{Engine, Options};
+
+use crate::contender::{Contender, Kind};
+use crate::rig::Rig;
+use crate::summary::Summary;
+use crate::traffic::{Family, Traffic};
+
+const PREFIXES: u32 = 50;
+const FLOWS: u32 = 1024;
+const TURN: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Settings {
+    /// How many turns each contender gets
+    #[arg(long, default_value_t = 31, value_parser = value_parser!(u32).range(1..=1000))]
+    rounds: u32,
+}
+
+pub fn run(settings: &Settings) -> Result<()> {
+    let (fused, bare) = (Contender::new(Kind::SHUNT, PREFIXES)?, Contender::new(Kind::Ceiling, PREFIXES)?);
+    let mut split = Rig::new(PREFIXES)?;
+    let options = Options { hook: Hook::Xdp, nic_is_external: true, ..Default::default() };
+    let (ended, (tag_sender, tag)) = (AtomicBool::new(false), std::sync::mpsc::channel());
+    let router = split.router.clone();
+
+    thread::scope(|scope| {
+        let daemon = scope.spawn(|| router.enter(|| serve(options, tag_sender, &ended)));
+        let measured = tag.recv().map_err(Into::into).and_then(|tag| split.play_nic(tag)).and_then(|()| {
+            [Family::Ipv4, Family::Ipv6]
+                .into_iter()
+                .try_for_each(|family| compare(&fused.rig, &split, &bare.rig, family, settings.rounds))
+        });
+        ended.store(true, Ordering::Relaxed);
+        daemon.join().map_err(|_| anyhow!("the engine panicked"))?.and(measured)
+    })
+}
+
+/// The daemon's loop, for the host's half alone.
+fn serve(options: Options, tag: std::sync::mpsc::Sender<u32>, ended: &AtomicBool) -> Result<()> {
+    let mut engine = Engine::prepare(options)?;
+    engine.deploy()?;
+    tag.send(engine.prefix_tag())?;
+    while !ended.load(Ordering::Relaxed) {
+        thread::sleep(engine.patience());
+        engine.step()?;
+    }
+    let interfaces = engine.status()?.interfaces.into_iter();
+    let (fast, slow) = interfaces.fold((0, 0), |sum, one| (sum.0 + one.fast, sum.1 + one.slow));
+    ensure!(slow * 100 <= fast, "{slow} packets with a prefix went to Linux, and {fast} did not");
+    Ok(())
+}
+
+fn compare(fused: &Rig, split: &Rig, bare: &Rig, family: Family, rounds: u32) -> Result<()> {
+    let traffic = Traffic { family, flows: FLOWS, first_prefix: 0, prefixes: PREFIXES };
+    let mut samples = Vec::new();
+    for _ in 0..rounds {
+        let whole = 1e9 / fused.measure(&traffic, TURN)?;
+        let _timing = shunt_loader::time_programs()?;
+        let overhead = program_time(bare, &traffic)?;
+        samples.push((whole, program_time(fused, &traffic)? - overhead, program_time(split, &traffic)? - overhead));
+    }
+    let of = |figure: fn(&(f64, f64, f64)) -> f64| Summary::of(samples.iter().map(figure));
+    println!("{}: the host's program, in ns a packet beyond a bare redirect", family.name());
+    println!("  everything on the host   {}", of(|&(_, fused, _)| fused));
+    println!("  the prefix already made  {}", of(|&(_, _, split)| split));
+    println!(
+        "  offload saves {:.0}% of that, and {:.0}% of the loop's whole cost",
+        of(|&(_, fused, split)| 100.0 * (fused - split) / fused).median,
+        of(|&(whole, fused, split)| 100.0 * (fused - split) / whole).median,
+    );
+    Ok(())
+}
+
+/// In nanoseconds a packet.
+fn program_time(rig: &Rig, traffic: &Traffic) -> Result<f64> {
+    let (runs_before, time_before) = rig.router_program()?.runs;
+    rig.measure(traffic, TURN)?;
+    let (runs, time) = rig.router_program()?.runs;
+    Ok((time - time_before).as_nanos() as f64 / (runs - runs_before) as f64)
+}
