@@ -30,7 +30,7 @@ lint: test-tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
-	shellcheck scripts/install-packages .ci/run
+	shellcheck scripts/install-packages scripts/first-run-on-card .ci/run
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(if $(PYTHON_SOURCES),$(VENV)/bin/mypy --strict $(PYTHON_SOURCES))

@@ -39,6 +39,8 @@ def test_benchmark_measures_every_contender(tmp_path):
 
 
 def test_offload_benchmark_forwards_with_the_prefix_already_made():
-    done = subprocess.run([BENCH, "offload", "--rounds", "2"], capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [BENCH, "offload", "--rounds", "2"], capture_output=True, text=True, timeout=300
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("offload saves") == 2

@@ -40,6 +40,7 @@ REFUSED = {
     "deep_stack": ("bytes of stack", "stack too large"),
     "v4_byte_swap": ("opcode 0xd7", "instruction 0xd7 not supported"),
     "v4_signed_load": ("opcode 0x91", "instruction 0x91 not supported"),
+    "v4_store_immediate": ("opcode 0x7a", "Translation failed"),
     "ingress_ifindex": ("reads a context field", ""),
     "read_queue": ("reads a context field", ""),
     "global_variable": ("global variable", ""),
@@ -64,7 +65,7 @@ def places(shunt):
 
 def test_the_checker_agrees_with_the_driver(card):
     card.plug()
-    programs = compiled("limits.bpf.c", "limits", "-g", "-mcpu=v4")
+    programs = compiled("limits.bpf.c", "limits", "-g", "-mcpu=v3")
     lines = card.namespace.run(
         [ROOT / "target/release/shunt-nfp-check", str(card.ifindex()), programs]
     )
@@ -173,8 +174,10 @@ def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):
     )
     card.shunt.start("")
     [sent] = card.receive(prefixed(card.tag()))
+    for padding in (10, 30):
+        assert card.receive(prefixed(card.tag(), FRAME + b"\xaa" * padding)) == [sent]
     assert (sent[:6].hex(":"), sent[14:]) == (mac(0, 9), bytes(v4(ttl=63).payload).ljust(46, b"\0"))
-    assert card.shunt.paths()[FAST] == 1
+    assert card.shunt.paths()[FAST] == 3
 
 
 @pytest.mark.parametrize(

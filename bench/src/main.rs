@@ -25,8 +25,8 @@ enum Command {
     /// Compare routing by Linux, shunt, xdp-forward (if on PATH) and a bare redirect
     Router(router::Settings),
     /// Measure how much of the host's work a NIC takes over
-Offload(offload::Settings),
-/// Measure the daemon's start, memory and idle load with a full routing table
+    Offload(offload::Settings),
+    /// Measure the daemon's start, memory and idle load with a full routing table
     Footprint(footprint::Settings),
     /// A short tour: the plan, the speed-up, and a new route
     Demo,
@@ -50,6 +50,6 @@ fn run(command: Command) -> Result<()> {
         Command::Router(settings) => router::run(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
         Command::Offload(settings) => offload::run(&settings),
-Command::Demo => demo::run(),
+        Command::Demo => demo::run(),
     }
 }

@@ -29,7 +29,8 @@ pub struct Settings {
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
-    let (fused, bare) = (Contender::new(Kind::SHUNT, PREFIXES)?, Contender::new(Kind::Ceiling, PREFIXES)?);
+    let (fused, bare) =
+        (Contender::new(Kind::SHUNT, PREFIXES)?, Contender::new(Kind::Ceiling, PREFIXES)?);
     let mut split = Rig::new(PREFIXES)?;
     let options = Options { hook: Hook::Xdp, nic_is_external: true, ..Default::default() };
     let (ended, (tag_sender, tag)) = (AtomicBool::new(false), std::sync::mpsc::channel());
@@ -37,11 +38,12 @@ pub fn run(settings: &Settings) -> Result<()> {
 
     thread::scope(|scope| {
         let daemon = scope.spawn(|| router.enter(|| serve(options, tag_sender, &ended)));
-        let measured = tag.recv().map_err(Into::into).and_then(|tag| split.play_nic(tag)).and_then(|()| {
-            [Family::Ipv4, Family::Ipv6]
-                .into_iter()
-                .try_for_each(|family| compare(&fused.rig, &split, &bare.rig, family, settings.rounds))
-        });
+        let measured =
+            tag.recv().map_err(Into::into).and_then(|tag| split.play_nic(tag)).and_then(|()| {
+                [Family::Ipv4, Family::Ipv6].into_iter().try_for_each(|family| {
+                    compare(&fused.rig, &split, &bare.rig, family, settings.rounds)
+                })
+            });
         ended.store(true, Ordering::Relaxed);
         daemon.join().map_err(|_| anyhow!("the engine panicked"))?.and(measured)
     })
@@ -69,7 +71,11 @@ fn compare(fused: &Rig, split: &Rig, bare: &Rig, family: Family, rounds: u32) ->
         let whole = 1e9 / fused.measure(&traffic, TURN)?;
         let _timing = shunt_loader::time_programs()?;
         let overhead = program_time(bare, &traffic)?;
-        samples.push((whole, program_time(fused, &traffic)? - overhead, program_time(split, &traffic)? - overhead));
+        samples.push((
+            whole,
+            program_time(fused, &traffic)? - overhead,
+            program_time(split, &traffic)? - overhead,
+        ));
     }
     let of = |figure: fn(&(f64, f64, f64)) -> f64| Summary::of(samples.iter().map(figure));
     println!("{}: the host's program, in ns a packet beyond a bare redirect", family.name());

@@ -92,21 +92,24 @@ impl Rig {
     /// Replaces routing by a program that only redirects.
     pub fn bypass_routing(&mut self) -> Result<()> {
         self.routes = false;
-        attach(&self.router, ["bare_redirect"], FIRST, SECOND, None).map(drop) }
+        attach(&self.router, ["bare_redirect"], FIRST, SECOND, None).map(drop)
+    }
 
-/// Has the tester run the NIC stages on each frame that it sends.
-pub fn play_nic(&mut self, tag: u32) -> Result<()> {
-    let maps = attach(&self.tester, ["tester"], SECOND, FIRST, Some(tag))?.maps;
-    (self.orders, self.tally) = (maps.shared("orders")?, maps.shared("tally")?);
-    Ok(())
-}
+    /// Has the tester run the NIC stages on each frame that it sends.
+    pub fn play_nic(&mut self, tag: u32) -> Result<()> {
+        let maps = attach(&self.tester, ["tester"], SECOND, FIRST, Some(tag))?.maps;
+        (self.orders, self.tally) = (maps.shared("orders")?, maps.shared("tally")?);
+        Ok(())
+    }
 
-/// The XDP program that receives the frames in the router, with its statistics as of now.
-pub fn router_program(&self) -> Result<Program> {
-    let any_fd = self.fill_loop.as_fd();
-    let id = self.router.enter(|| Ok(Xdp::new(any_fd).query_id(FIRST as i32, XdpFlags::DRV_MODE)?))?;
-    Ok(Program::from_id(id)?)
-}
+    /// The XDP program that receives the frames in the router, with its statistics as of now.
+    pub fn router_program(&self) -> Result<Program> {
+        let any_fd = self.fill_loop.as_fd();
+        let id = self
+            .router
+            .enter(|| Ok(Xdp::new(any_fd).query_id(FIRST as i32, XdpFlags::DRV_MODE)?))?;
+        Ok(Program::from_id(id)?)
+    }
 
     /// Packets a second. Fails if a frame is lost or comes back wrong.
     pub fn measure(&self, traffic: &Traffic, duration: Duration) -> Result<f64> {
@@ -165,11 +168,15 @@ fn attach<const N: usize>(
     namespace: &Namespace,
     names: [&str; N],
     ingress: u32,
-    egress: u32, prefix_tag: Option<u32>, ) -> Result<Loaded<N>> {
+    egress: u32,
+    prefix_tag: Option<u32>,
+) -> Result<Loaded<N>> {
     namespace.enter(|| {
         let hash_key = std::array::from_fn(|word| 0x9e37_79b9u32.wrapping_mul(word as u32 + 1));
-let knobs = Firmware { hash: true, count: true, queues: 0 }.knobs(&Secrets { tag: prefix_tag.unwrap_or(0), hash_key })
-.with(abi::KNOB_PLAY_NIC, prefix_tag.is_some()).with(abi::KNOB_INJECT_IFINDEX, egress);
+        let knobs = Firmware { hash: true, count: true, queues: 0 }
+            .knobs(&Secrets { tag: prefix_tag.unwrap_or(0), hash_key })
+            .with(abi::KNOB_PLAY_NIC, prefix_tag.is_some())
+            .with(abi::KNOB_INJECT_IFINDEX, egress);
         let loaded = Loader::new(OBJECT, &knobs).load(names)?;
         loaded.maps.table("way_out")?.set(&0u32, &egress)?;
         Xdp::new(loaded.programs[0].as_fd()).attach(ingress as i32, XdpFlags::DRV_MODE)?;

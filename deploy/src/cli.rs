@@ -100,7 +100,8 @@ impl Setup {
             },
             offload: self.offload.unwrap_or(file.offload),
             hook: self.hook.unwrap_or(file.hook),
-            nic: self.nic, nic_is_external: false,
+            nic: self.nic,
+            nic_is_external: false,
         })
     }
 }

@@ -15,12 +15,36 @@ struct {
 	__type(value, __u32);
 } dry_run_egress SEC(".maps");
 
+/*
+ * Cuts off what follows the packet, as ip_rcv_core() does. If `padded`, a short frame is filled up
+ * with zeros instead, since some drivers pad only what comes from Linux.
+ */
+static __always_inline bool fit_frame(struct xdp_md *ctx, __u64 used, bool padded)
+{
+	__u64 wanted = padded && used < ETH_ZLEN ? ETH_ZLEN : used;
+	int change = wanted - frame_length(ctx);
+	__u8 *frame;
+
+	if (unlikely(change) && bpf_xdp_adjust_tail(ctx, change))
+		return false;
+	frame = frame_start(ctx);
+	if (likely(wanted == used) || (void *)frame + ETH_ZLEN > frame_end(ctx))
+		return true;
+#pragma nounroll
+	for (__u64 at = ETH_ZLEN - 1; at >= ETH_HLEN + sizeof(struct iphdr); at--) {
+		barrier_var(used);
+		if (at < used)
+			break;
+		frame[at] = 0;
+	}
+	return true;
+}
+
 static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *packet,
 					    const struct next_hop *hop, __u8 family)
 {
 	__u32 verdict = XDP_TX;
 	__u32 *macs;
-	int padding;
 
 	if (KNOB(KNOB_DRY_RUN)) {
 		__u32 zero = 0, slot = hop->slot;
@@ -33,14 +57,8 @@ static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *p
 			return REASON_EGRESS_DEVICE;
 	}
 
-	/* As pskb_trim_rcsum() does on receipt. */
-	padding = frame_length(ctx) - ETH_HLEN - packet->length;
-	if (unlikely(padding) && bpf_xdp_adjust_tail(ctx, -padding))
-		return REASON_BAD_HEADER;
-
-	/* Some drivers pad only what comes from Linux. Growing adds zeros, and has room to. */
-	if (unlikely(packet->length < ETH_ZLEN - ETH_HLEN) && hop->padded)
-		bpf_xdp_adjust_tail(ctx, ETH_ZLEN - ETH_HLEN - packet->length);
+	if (unlikely(!fit_frame(ctx, ETH_HLEN + packet->length, hop->padded)))
+		return REASON_PADDING;
 
 	macs = frame_start(ctx);
 	if (unlikely((void *)macs + ETH_HLEN + sizeof(struct iphdr) > frame_end(ctx)))

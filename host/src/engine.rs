@@ -103,11 +103,11 @@ impl Engine {
     }
 
     /// What a prefix must start with for this deployment to believe it.
-pub fn prefix_tag(&self) -> u32 {
-self.pipeline.prefix_tag()
-}
+    pub fn prefix_tag(&self) -> u32 {
+        self.pipeline.prefix_tag()
+    }
 
-pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &Plan {
         &self.plan
     }
 

@@ -4,6 +4,7 @@
 //! [`Snapshot`] → [`Graph`] → [`Plan`] are pure functions. [`Engine`] runs them on every change.
 
 mod deploy;
+mod dispatcher;
 mod engine;
 mod error;
 mod family;

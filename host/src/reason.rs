@@ -94,6 +94,8 @@ reasons! {
         "the route leads to a bridge, tunnel or other interface that is left to Linux";
     EgressNoXdp = REASON_EGRESS_NO_XDP, "egress-no-xdp",
         "the drivers cannot pass an XDP frame between these interfaces";
+    Padding = REASON_PADDING, "padding",
+        "the frame must change its length, which it cannot in a shared hook";
 }
 
 impl fmt::Display for Reason {

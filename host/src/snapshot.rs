@@ -86,6 +86,19 @@ impl Link {
             .map(|hook| hook.as_ref().filter(|program| program.is_shunt).map(|program| program.id))
     }
 
+    /// The programs in the dispatcher on the host's hook.
+    pub fn members(&self) -> impl Iterator<Item = &XdpProgram> {
+        self.xdp.iter().flat_map(|program| program.members.iter().flatten())
+    }
+
+    pub fn own_members(&self) -> impl Iterator<Item = u32> {
+        self.members().filter(|member| member.is_shunt).map(|member| member.id)
+    }
+
+    pub fn runs_shunt(&self) -> bool {
+        self.own_programs()[0].is_some() || self.own_members().next().is_some()
+    }
+
     pub fn could_run_xdp(&self) -> bool {
         self.mac.is_some() && (self.kind.is_none() || self.is_veth())
     }
@@ -107,6 +120,8 @@ pub struct XdpProgram {
     pub id: u32,
     pub name: String,
     pub is_shunt: bool,
+    /// For a dispatcher that shunt can join: the programs in it.
+    pub members: Option<Vec<XdpProgram>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -8,16 +8,30 @@ use crate::abi::KNOB_MARK;
 use crate::{Error, Result};
 
 const LD_IMM64: u8 = 0x18;
+/// With no registers, which a move reads as r0.
+const HELPER_CALL: [u8; 2] = [0x85, 0];
+const MOVE_IMMEDIATE: u8 = 0xb7;
 const INSTRUCTION: usize = 8;
 const IMMEDIATE: std::ops::Range<usize> = 4..8;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Knobs(BTreeMap<u32, u64>);
+pub struct Knobs {
+    values: BTreeMap<u32, u64>,
+    failing_helpers: Vec<u32>,
+}
 
 impl Knobs {
     #[must_use]
     pub fn with(mut self, knob: u32, value: impl Into<u64>) -> Self {
-        self.0.insert(knob, value.into());
+        self.values.insert(knob, value.into());
+        self
+    }
+
+    /// Replaces each call of `helper` by its failure. The kernel judges some things by the calls that
+    /// a program has, live or dead.
+    #[must_use]
+    pub fn without_helper(mut self, helper: u32) -> Self {
+        self.failing_helpers.push(helper);
         self
     }
 
@@ -38,6 +52,11 @@ impl Knobs {
     fn patch(&self, code: &mut [u8]) -> Result<()> {
         let mut instructions = code.chunks_exact_mut(INSTRUCTION);
         while let Some(low) = instructions.next() {
+            let is_failing = |helper: &u32| low[IMMEDIATE] == helper.to_ne_bytes();
+            if low[..2] == HELPER_CALL && self.failing_helpers.iter().any(is_failing) {
+                low[0] = MOVE_IMMEDIATE;
+                low[IMMEDIATE].copy_from_slice(&(-1i32).to_ne_bytes());
+            }
             if low[0] != LD_IMM64 {
                 continue;
             }
@@ -47,7 +66,7 @@ impl Knobs {
             }
             let knob: u32 = bytemuck::pod_read_unaligned(&low[IMMEDIATE]);
             let value = self
-                .0
+                .values
                 .get(&knob)
                 .ok_or_else(|| Error::Object(format!("knob {knob:#x} has no value")))?;
             low[IMMEDIATE].copy_from_slice(&(*value as u32).to_ne_bytes());

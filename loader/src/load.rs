@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 
 use bytemuck::Pod;
-use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, PrintLevel};
+use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel};
 
 use crate::{Error, Knobs, Program, Result, SharedArray, Table};
 
@@ -73,17 +73,13 @@ impl<'a> Loader<'a> {
         self
     }
 
-    /// Makes the maps and loads the programs in `names`.
-    pub fn load<const N: usize>(self, names: [&str; N]) -> Result<Loaded<N>> {
+    /// The object, specialised and ready for someone else to load its programs in `names`.
+    pub fn open(self, names: &[&str]) -> Result<OpenObject> {
         libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
             LOG.with_borrow_mut(|log| log.push_str(&line));
         })));
         LOG.take();
-        let refused = |cause| Error::Refused {
-            what: names.first().map_or("the maps".into(), |name| format!("the program {name}")),
-            cause,
-            log: LOG.take(),
-        };
+        let refused = |cause| refusal(names, cause);
 
         let bytes = self.knobs.apply(self.object)?;
         let mut builder = ObjectBuilder::default();
@@ -107,7 +103,13 @@ impl<'a> Loader<'a> {
                 map.set_max_entries(entries).map_err(refused)?;
             }
         }
-        let object = open.load().map_err(refused)?;
+        Ok(open)
+    }
+
+    /// Makes the maps and loads the programs in `names`.
+    pub fn load<const N: usize>(self, names: [&str; N]) -> Result<Loaded<N>> {
+        let refused = |cause| refusal(&names, cause);
+        let object = self.open(&names)?.load().map_err(refused)?;
 
         let mut maps = Maps::default();
         for map in object.maps() {
@@ -125,4 +127,9 @@ impl<'a> Loader<'a> {
             .map_err(|_| Error::Object(format!("it lacks one of the programs {names:?}")))?;
         Ok(Loaded { programs, maps })
     }
+}
+
+fn refusal(names: &[&str], cause: libbpf_rs::Error) -> Error {
+    let what = names.first().map_or("the maps".into(), |name| format!("the program {name}"));
+    Error::Refused { what, cause, log: LOG.take() }
 }

@@ -22,8 +22,8 @@ pub struct Program {
     /// The size of the machine code, for a card too.
     pub translated_bytes: u32,
     /// Runs so far and their total time, counted only while [`time_programs`] is in force.
-pub runs: (u64, Duration),
-map_ids: Vec<u32>,
+    pub runs: (u64, Duration),
+    map_ids: Vec<u32>,
 }
 
 impl Program {
@@ -54,7 +54,8 @@ impl Program {
             id: info.id,
             name: info.name.iter().take_while(|&&c| c != 0).map(|&c| c as u8 as char).collect(),
             instructions: info.xlated_prog_len / 8,
-            runs: (info.run_cnt, Duration::from_nanos(info.run_time_ns)), translated_bytes: info.jited_prog_len,
+            runs: (info.run_cnt, Duration::from_nanos(info.run_time_ns)),
+            translated_bytes: info.jited_prog_len,
             map_ids,
         })
     }

@@ -25,7 +25,9 @@ pub fn load(
             .lines()
             .filter_map(|line| line.split_once("[nfp] ").or(line.split_once("NFP net bpf: ")));
         let mut reasons: Vec<&str> = reasons.map(|(_, reason)| reason.trim()).collect();
-        reasons.dedup();
+        // libbpf tries twice.
+        let mut seen = std::collections::BTreeSet::new();
+        reasons.retain(|reason| seen.insert(*reason));
         let failure = log.lines().find(|line| line.contains("failed")).map(str::to_owned);
         if reasons.is_empty() { failure.unwrap_or(cause.to_string()) } else { reasons.join("; ") }
     })

@@ -73,6 +73,7 @@ ASSEMBLY(stack_atomic, "r1 = 0; *(u64 *)(r10 - 8) = r1; lock *(u64 *)(r10 - 8) +
 ASSEMBLY(too_long, ".rept 2600; r0 += 1000000; .endr")
 ASSEMBLY(v4_byte_swap, "r0 = bswap32 r0")
 ASSEMBLY(v4_signed_load, "*(u64 *)(r10 - 8) = r0; r0 = *(s8 *)(r10 - 8)")
+ASSEMBLY(v4_store_immediate, "*(u64 *)(r10 - 8) = 1")
 ASSEMBLY(mistranslated_move, "r0 = (s8)r0")
 ASSEMBLY(mistranslated_division, "w0 = w0; w0 s/= 7")
 ASSEMBLY(fine_arithmetic, "w0 = w0; r0 *= r0; w0 = w0; w0 /= 7; r0 <<= 3; r0 = be32 r0")
@@ -107,10 +108,8 @@ PROGRAM(global_variable)
 /* Within the kernel's 512 bytes, but not once the card has added what a call saves. */
 static __attribute__((noinline)) int deep_callee(void)
 {
-	volatile char frame[480];
-
-	frame[0] = random();
-	return frame[0] & XDP_PASS;
+	asm volatile("r6 = 0; *(u64 *)(r10 - 480) = r6" ::: "r6");
+	return random() & XDP_PASS;
 }
 
 PROGRAM(deep_stack)
@@ -118,4 +117,4 @@ PROGRAM(deep_stack)
 	return deep_callee();
 }
 
-char license[] __attribute__((section("license"))) = "Dual MIT/GPL";
+char terms[] __attribute__((section("license"))) = "Dual MIT/GPL";

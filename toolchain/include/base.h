@@ -13,7 +13,7 @@
 
 #include "toolchain/include/knob.h"
 
-/* libbpf has these from 1.6 on. */
+/* Later releases of libbpf have these. */
 #ifndef likely
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)

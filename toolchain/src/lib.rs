@@ -38,8 +38,8 @@ pub fn compile(source: &str, name: &str) -> Result<PathBuf> {
 
 /// Joins `object` and the NIC's `firmware` into the object `name` in `OUT_DIR`.
 pub fn link(object: &Path, firmware: &[u8], name: &str) -> Result<()> {
-let copy = out_dir()?.join("firmware.bpf.o");
-fs::write(&copy, firmware)?;
+    let copy = out_dir()?.join("firmware.bpf.o");
+    fs::write(&copy, firmware)?;
     let mut linker = libbpf_rs::Linker::new(out_dir()?.join(name))?;
     for object in [object, &copy] {
         linker.add_file(object).with_context(|| format!("cannot link {}", object.display()))?;

@@ -9,6 +9,7 @@ use std::{io, thread};
 use super::cards::Cards;
 use super::ports::PortTable;
 use super::programs::Programs;
+use super::sharing::Sharing;
 use super::variant::Variant;
 use super::xdp::{self, Side};
 use crate::graph::{Obstacle, Port};
@@ -20,16 +21,23 @@ use crate::{Graph, Plan, Reason, Result, abi};
 #[derive(Default)]
 pub struct Attachments {
     pub cards: Cards,
+    pub sharing: Sharing,
     pub card_refusals: Refusals,
     /// A refusal holds until the link changes, since each try can reset a NIC.
     driver_refusals: BTreeMap<u32, (Link, Obstacle)>,
 }
 
-enum Step {
+pub enum Step {
     None,
     Taken,
     CardRefused(String),
     DriverRefused(io::Error),
+}
+
+impl From<io::Result<()>> for Step {
+    fn from(outcome: io::Result<()>) -> Self {
+        outcome.map_or_else(Self::DriverRefused, |()| Self::Taken)
+    }
 }
 
 impl Attachments {
@@ -56,6 +64,7 @@ impl Attachments {
         }
         if !stepped {
             self.cards.keep_only_attached(graph);
+            self.sharing.keep_only(&links().collect::<Vec<_>>());
         }
         Ok(stepped)
     }
@@ -99,7 +108,13 @@ impl Attachments {
         let ifindex = port.link.ifindex;
         let [on_host, on_card] = port.link.own_programs();
         let active =
-            plan.attach == Attach::Xdp || (plan.attach == Attach::Idle && on_host.is_some());
+            plan.attach == Attach::Xdp || (plan.attach == Attach::Idle && port.link.runs_shunt());
+        let variant = Variant::of(port, plan);
+        let variant =
+            Variant { strips_former: variant.strips_former || on_card.is_some(), ..variant };
+        if let Some(step) = self.sharing.step(&port.link, active.then_some(variant), programs)? {
+            return Ok(step);
+        }
         let firmware = plan.firmware.filter(|_| active && plan.on_card);
         let for_card = match firmware
             .map(|firmware| self.cards.get(ifindex, firmware, programs.secrets()))
@@ -108,36 +123,27 @@ impl Attachments {
             Ok(program) => program,
             Err(why) => return Ok(Step::CardRefused(why)),
         };
-        let taken =
-            |outcome: io::Result<()>| outcome.map_or_else(Step::DriverRefused, |()| Step::Taken);
 
-        if active {
-            let mut variant = Variant::of(port, plan);
-            variant.strips_former |= on_card.is_some();
-            if on_host != Some(programs.get(variant)?.id) {
-                if let Some((predecessor, _)) = on_host.zip(on_card) {
-                    programs.inherit_prefixes(predecessor)?;
-                }
-                return Ok(taken(xdp::exchange(
-                    ifindex,
-                    Side::Host,
-                    on_host,
-                    Some(programs.get(variant)?),
-                )));
+        if active && on_host != Some(programs.get(variant)?.id) {
+            if let Some((predecessor, _)) = on_host.zip(on_card) {
+                programs.inherit_prefixes(predecessor)?;
             }
+            return Ok(
+                xdp::exchange(ifindex, Side::Host, on_host, Some(programs.get(variant)?)).into()
+            );
         }
         if for_card.map(|program| program.id) != on_card {
             return Ok(match (xdp::exchange(ifindex, Side::Card, on_card, for_card), for_card) {
                 (Err(error), Some(_)) => Step::CardRefused(error.to_string()),
                 (outcome, None) => {
                     thread::sleep(xdp::RING_DRAIN);
-                    taken(outcome)
+                    Step::from(outcome)
                 }
                 (Ok(()), Some(_)) => Step::Taken,
             });
         }
         if !active && on_host.is_some() {
-            return Ok(taken(xdp::exchange(ifindex, Side::Host, on_host, None)));
+            return Ok(Step::from(xdp::exchange(ifindex, Side::Host, on_host, None)));
         }
         Ok(Step::None)
     }

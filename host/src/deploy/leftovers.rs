@@ -1,6 +1,6 @@
 //! Programs that a shunt attached, found again without its daemon.
 
-use std::thread;
+use std::{io, thread};
 
 use bytemuck::Zeroable;
 use shunt_loader::Program;
@@ -11,12 +11,13 @@ use crate::error::Doing;
 use crate::introspect::link_message;
 use crate::netlink::{Socket, errno};
 use crate::snapshot::Link;
-use crate::{Error, Result, abi, probe};
+use crate::{Error, Result, abi, dispatcher, probe};
 
 struct Leftover {
     link: Link,
     on_host: Option<Program>,
     on_card: Option<Program>,
+    in_dispatcher: Vec<Program>,
 }
 
 fn find() -> Result<Vec<Leftover>> {
@@ -27,9 +28,19 @@ fn find() -> Result<Vec<Leftover>> {
     let all = links.doing("read the interfaces")?.into_iter().map(|message| Leftover {
         on_host: named(message.native_program, PROGRAM_NAME),
         on_card: named(message.offloaded_program, shunt_nic::PROGRAM_NAME),
+        in_dispatcher: named(message.native_program, dispatcher::NAME)
+            .and_then(|_| dispatcher::members(message.link.ifindex))
+            .into_iter()
+            .flatten()
+            .filter_map(|id| named(Some(id), PROGRAM_NAME))
+            .collect(),
         link: message.link,
     });
-    Ok(all.filter(|found| found.on_host.is_some() || found.on_card.is_some()).collect())
+    Ok(all
+        .filter(|found| {
+            found.on_host.is_some() || found.on_card.is_some() || !found.in_dispatcher.is_empty()
+        })
+        .collect())
 }
 
 /// The interfaces that have a program of shunt's.
@@ -41,7 +52,8 @@ pub fn leftovers() -> Result<Vec<String>> {
 pub fn remove_leftovers() -> Result<Vec<String>> {
     let found = find()?;
     // The lease ends first: some drivers drop redirected frames once their own program is gone.
-    for control in found.iter().filter_map(|found| found.on_host.as_ref()?.table(CONTROL_MAP)) {
+    let on_host = found.iter().flat_map(|found| found.on_host.iter().chain(&found.in_dispatcher));
+    for control in on_host.filter_map(|program| program.table(CONTROL_MAP)) {
         control.set(&0u32, &abi::control::zeroed())?;
     }
     let cards: Vec<_> =
@@ -50,10 +62,13 @@ pub fn remove_leftovers() -> Result<Vec<String>> {
         thread::sleep(xdp::RING_DRAIN);
     }
     // A card that still makes prefixes keeps the program that strips them.
-    let hosts = found
-        .iter()
-        .zip(cards)
-        .map(|(found, card)| card.and_then(|()| detach(&found.link, Side::Host, &found.on_host)));
+    let hosts = found.iter().zip(cards).map(|(found, card)| {
+        let leave = |program: &Program| {
+            detached(&found.link, dispatcher::leave(found.link.ifindex, program.id))
+        };
+        card.and_then(|()| detach(&found.link, Side::Host, &found.on_host))
+            .and_then(|()| found.in_dispatcher.iter().try_for_each(leave))
+    });
     // One failure stops no other interface from being freed.
     hosts.collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
     Ok(found.into_iter().map(|found| found.link.name).collect())
@@ -61,7 +76,11 @@ pub fn remove_leftovers() -> Result<Vec<String>> {
 
 fn detach(link: &Link, side: Side, program: &Option<Program>) -> Result<()> {
     let Some(program) = program else { return Ok(()) };
-    match xdp::exchange(link.ifindex, side, Some(program.id), None) {
+    detached(link, xdp::exchange(link.ifindex, side, Some(program.id), None))
+}
+
+fn detached(link: &Link, outcome: io::Result<()>) -> Result<()> {
+    match outcome {
         Err(error) if errno(&error) != Some(libc::ENODEV) => Err(Error::remediable(
             format!("cannot detach from {}: {error}", link.name),
             "remove the cause, and run shunt stop again",

@@ -6,6 +6,7 @@ mod leftovers;
 mod pipeline;
 mod ports;
 mod programs;
+mod sharing;
 mod variant;
 mod xdp;
 

@@ -98,10 +98,10 @@ impl Pipeline {
     }
 
     pub fn prefix_tag(&self) -> u32 {
-self.programs.secrets().tag
-}
+        self.programs.secrets().tag
+    }
 
-pub fn card_refusals(&self) -> &Refusals {
+    pub fn card_refusals(&self) -> &Refusals {
         &self.attachments.card_refusals
     }
 
@@ -122,12 +122,13 @@ pub fn card_refusals(&self) -> &Refusals {
 
     pub fn interface_status(&self, port: &Port, plan: &InterfacePlan) -> Result<InterfaceStatus> {
         let attached = port.link.xdp.as_ref().and_then(|program| self.programs.by_id(program.id));
+        let attached = attached.or(self.attachments.sharing.program(&port.link));
         let paths = self.ports.paths(plan.ifindex)?;
         Ok(InterfaceStatus {
             name: plan.name.clone(),
             hook: attached.map(|_| Hook::Xdp),
             offload: attached.map(|_| plan.offload),
-            instructions: attached.map(|(_, program)| program.instructions),
+            instructions: attached.map(|program| program.instructions),
             left_to_linux: plan.left_to_linux.clone(),
             fast: paths.fast,
             slow: paths.slow.values().sum(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use bytemuck::Zeroable;
+use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
 use rustix::rand::{GetRandomFlags, getrandom};
 use shunt_loader::{Loaded, Loader, Maps, Program};
 use shunt_nic::Secrets;
@@ -88,8 +89,18 @@ impl Programs {
         })
     }
 
-    pub fn by_id(&self, id: u32) -> Option<(&Variant, &Program)> {
-        self.loaded.iter().find(|(_, program)| program.id == id)
+    /// For libxdp, which loads a program itself. The kernel lets no program that can resize a frame
+    /// into a dispatcher whose own code cannot, and other tools make dispatchers too.
+    pub fn open(&self, variant: Variant) -> Result<libbpf_rs::OpenObject> {
+        let knobs = variant
+            .knobs(&self.constants)
+            .without_helper(BPF_FUNC_xdp_adjust_head)
+            .without_helper(BPF_FUNC_xdp_adjust_tail);
+        Ok(Loader::new(OBJECT, &knobs).reuse(&self.maps, &[]).open(&[PROGRAM_NAME])?)
+    }
+
+    pub fn by_id(&self, id: u32) -> Option<&Program> {
+        self.loaded.values().find(|program| program.id == id)
     }
 
     /// The same program on the same tables, but with counters and a cache of its own.

@@ -134,7 +134,7 @@ fn is_redirect_target(link: &Link) -> bool {
     match link.driver.xdp {
         Some(features) => features.redirect_target,
         None if link.is_veth() => link.peer.is_some_and(|peer| peer.runs_xdp),
-        None => redirects(link) && link.own_programs()[0].is_some(),
+        None => redirects(link) && link.runs_shunt(),
     }
 }
 

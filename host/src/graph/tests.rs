@@ -101,8 +101,12 @@ fn without_reported_features_a_target_needs_a_known_driver_and_our_program() {
     ] {
         let old_kernel = |s: &mut Snapshot| {
             s.links[0].driver = Driver { name: driver.into(), ..Default::default() };
-            s.links[0].xdp =
-                attached.then(|| XdpProgram { id: 1, name: String::new(), is_shunt: true });
+            s.links[0].xdp = attached.then(|| XdpProgram {
+                id: 1,
+                name: String::new(),
+                is_shunt: true,
+                members: None,
+            });
         };
         assert_eq!(holds(old_kernel).1, expected, "{driver}");
     }

@@ -15,7 +15,7 @@ use crate::deploy::PROGRAM_NAME;
 use crate::error::Doing;
 use crate::netlink::Socket;
 use crate::snapshot::{Driver, Link, TrafficControl, XdpProgram};
-use crate::{Result, abi};
+use crate::{Result, abi, dispatcher};
 
 const VLAN_STRIPPING: [&str; 2] = ["rx-vlan-hw-parse", "rx-vlan-stag-hw-parse"];
 
@@ -24,7 +24,8 @@ pub struct LinkReader {
     xdp_features: Option<XdpFeatureReader>,
     /// What is dear to read and whose every change is announced, by ifindex.
     details: BTreeMap<u32, (Driver, TrafficControl)>,
-    program_names: BTreeMap<u32, String>,
+    /// By ifindex and id. A dispatcher gets a new id with each change of its members.
+    programs: BTreeMap<(u32, u32), XdpProgram>,
 }
 
 impl LinkReader {
@@ -33,7 +34,7 @@ impl LinkReader {
             socket: Socket::route().doing("open netlink")?,
             xdp_features: XdpFeatureReader::open().doing("look for the netdev netlink family")?,
             details: BTreeMap::new(),
-            program_names: BTreeMap::new(),
+            programs: BTreeMap::new(),
         })
     }
 
@@ -50,7 +51,7 @@ impl LinkReader {
         let messages = link_message::dump(&mut self.socket).doing("read the interfaces")?;
         let features = self.xdp_features.as_mut().map(XdpFeatureReader::read).transpose();
         let features = features.doing("read the drivers' XDP features")?;
-        let known_names = std::mem::take(&mut self.program_names);
+        let known_programs = std::mem::take(&mut self.programs);
         let mut qdiscs = None;
         let mut links = Vec::new();
 
@@ -58,12 +59,10 @@ impl LinkReader {
             let mut link = message.link.clone();
             let ifindex = link.ifindex;
             let mut program = |id: Option<u32>, own_name: Option<&str>| {
-                let id = id?;
-                let name = known_names.get(&id).cloned();
-                let name =
-                    name.or_else(|| Some(Program::from_id(id).ok()?.name)).unwrap_or_default();
-                self.program_names.insert(id, name.clone());
-                Some(XdpProgram { id, is_shunt: own_name == Some(&name), name })
+                let known = known_programs.get(&(ifindex, id?)).cloned();
+                let program = known.or_else(|| Some(describe_program(ifindex, id?, own_name)))?;
+                self.programs.insert((ifindex, program.id), program.clone());
+                Some(program)
             };
             link.xdp = program(message.native_program, Some(PROGRAM_NAME))
                 .or(program(message.generic_program, None));
@@ -122,4 +121,15 @@ impl LinkReader {
         self.details.insert(ifindex, details.clone());
         Ok(details)
     }
+}
+
+/// `own_name` is what shunt's program is called on this hook; it never uses the generic one.
+fn describe_program(ifindex: u32, id: u32, own_name: Option<&str>) -> XdpProgram {
+    let name = Program::from_id(id).map(|program| program.name).unwrap_or_default();
+    let members = (own_name.is_some() && name == dispatcher::NAME)
+        .then(|| dispatcher::members(ifindex))
+        .flatten();
+    let members = members
+        .map(|ids| ids.into_iter().map(|id| describe_program(ifindex, id, own_name)).collect());
+    XdpProgram { id, is_shunt: own_name == Some(&name), name, members }
 }

@@ -15,6 +15,7 @@ pub use options::{Hook, Offload, Options};
 pub use stage::{Needs, Stage};
 
 use crate::graph::{Obstacle, Port};
+use crate::snapshot::{Link, XdpProgram};
 use crate::{Error, Family, Graph, Reason, Result};
 
 /// By ifindex: the stages that a card's driver has refused, and its reasons.
@@ -45,10 +46,10 @@ pub struct InterfacePlan {
     pub degraded: Vec<Stage>,
     /// The program that the stages on the NIC make.
     #[serde(skip)]
-pub firmware: Option<(Firmware, &'static Profile)>,
-/// `firmware` is to be loaded onto this interface's card.
-#[serde(skip)]
-pub on_card: bool,
+    pub firmware: Option<(Firmware, &'static Profile)>,
+    /// `firmware` is to be loaded onto this interface's card.
+    #[serde(skip)]
+    pub on_card: bool,
     pub ingress: Vec<Obstacle>,
     pub egress: Vec<Obstacle>,
 }
@@ -145,7 +146,9 @@ fn plan_port(
         (_, Offload::Emulated) => Offload::Emulated,
         _ => Offload::Hw,
     };
-    InterfacePlan { firmware, on_card: offload == Offload::Hw && !options.nic_is_external,
+    InterfacePlan {
+        firmware,
+        on_card: offload == Offload::Hw && !options.nic_is_external,
         degraded: refused.iter().map(|&(stage, _)| stage).collect(),
         name: port.link.name.clone(),
         ifindex: port.link.ifindex,
@@ -166,11 +169,17 @@ fn choose_nic(port: &Port, options: &Options) -> std::result::Result<&'static Pr
         (Offload::Off, _) => return Err("offload is off".into()),
         (_, Some(assumed)) => return Ok(assumed),
         (Offload::Emulated, None) => return Ok(&AGILIO_CX),
-_ if options.nic_is_external => return Ok(&AGILIO_CX),
-_ => {}
+        _ if options.nic_is_external => return Ok(&AGILIO_CX),
+        _ => {}
     }
     if let Some(other) = link.offloaded.as_ref().filter(|program| !program.is_shunt) {
         return Err(format!("the program {:?} (id {}) is on its card", other.name, other.id));
+    }
+    if let Some(other) = link.members().find(|member| !member.is_shunt) {
+        return Err(format!(
+            "the program {:?} shares its hook, and must not see a prefix",
+            other.name
+        ));
     }
     let offloads = link.driver.xdp.is_none_or(|features| features.offloads);
     let profile = Profile::of_driver(&link.driver.name).filter(|_| offloads);
@@ -195,6 +204,14 @@ fn require_card(
         Err(why) => (why.into(), "--offload emulated to test the split, or --offload auto"),
     };
     Err((Attach::Failed, Obstacle::new(Reason::IngressDevice, detail).remedy(remedy)))
+}
+
+/// Someone else's program that keeps shunt off the hook.
+fn holder<'a>(link: &'a Link, options: &Options) -> Option<&'a XdpProgram> {
+    let program = link.xdp.as_ref().filter(|program| !program.is_shunt)?;
+    let Some(members) = &program.members else { return Some(program) };
+    // A dispatcher is no place for a prefix, which the others would see.
+    members.iter().find(|member| !member.is_shunt && options.offload == Offload::Emulated)
 }
 
 fn choose_hook(
@@ -222,7 +239,7 @@ fn choose_hook(
             return Err((if forced { Attach::Failed } else { Attach::No }, why));
         }
     }
-    if let Some(other) = link.xdp.as_ref().filter(|program| !program.is_shunt) {
+    if let Some(other) = holder(link, options) {
         let why =
             because(&format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id));
         let remedy =

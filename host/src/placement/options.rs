@@ -14,8 +14,8 @@ pub struct Options {
     pub hook: Hook,
     /// Plan as though every port were on such a card.
     pub nic: Option<&'static Profile>,
-/// For measurement: the sender runs the NIC stages, with [`crate::Engine::prefix_tag`].
-pub nic_is_external: bool,
+    /// For measurement: the sender runs the NIC stages, with [`crate::Engine::prefix_tag`].
+    pub nic_is_external: bool,
 }
 
 macro_rules! choices {

@@ -21,8 +21,8 @@ pub fn cost(instruction: Instruction, pointer: Value) -> u32 {
         (ALU64, LSH | RSH | ARSH) if variable => 12,
         (ALU32, END) => 3,
         // A 32-bit result that is later used whole needs its upper word cleared.
-(ALU32, MOV) => 2,
-(ALU32 | ALU64, _) => words,
+        (ALU32, MOV) => 2,
+        (ALU32 | ALU64, _) => words,
         (JMP, CALL) if instruction.src == PSEUDO_CALL => 30,
         (JMP, CALL) if instruction.imm == MAP_LOOKUP => 12,
         (JMP, CALL) => 6,

@@ -28,7 +28,9 @@ pub fn opcode(instruction: Instruction) -> Rule {
     let operation = instruction.operation();
     let known = match instruction.class() {
         LD => instruction.code == LD_IMM64,
-        LDX | ST => instruction.mode() == MEM,
+        LDX => instruction.mode() == MEM,
+        // In the table, but the driver's verifier never notes the pointer that its JIT asks for.
+        ST => false,
         STX => instruction.mode() == MEM || instruction.mode() == ATOMIC,
         JMP => operation <= JSLE,
         JMP32 => operation <= JSLE && ![JA, CALL, EXIT].contains(&operation),
