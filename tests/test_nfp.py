@@ -184,7 +184,7 @@ def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):
     ("firmware", "reason", "result"),
     [
         ("maps=0", "count runs on the host", "hw: parse, hash, prefix, count,"),
-        ("instructions=700", "instruction limit reached", "hw: parse, prefix, hash, count,"),
+        ("instructions=700", "instruction limit reached", "off: parse, hash, count,"),
         ("reject_images=1", "FW command error", "off: parse, hash, count,"),
     ],
 )
@@ -211,4 +211,20 @@ def test_a_card_that_refuses_a_replacement_is_emptied_safely(card):
     card.namespace.run("ethtool -L nfp0 combined 2")
     wait_until(lambda: card.shunt.interfaces()["nfp0"]["offload"] == "off", "the host takes over")
     card.shunt.run("sync")
-    assert card.steps()[-2:] == ["card-", "host="]
+    steps = card.steps()
+    assert (steps[0], set(steps[1:])) == ("card-", {"host="})
+
+    (PARAMETERS / "reject_images").write_text("0")
+    card.namespace.run("ip link set nfp0 mtu 2000")
+    card.shunt.run("sync")
+    assert card.steps() == ["host=", "card+"], "a new MTU gives the card another try"
+
+
+def test_a_card_whose_prefix_nobody_strips_is_emptied(card):
+    card.plug()
+    card.shunt.start("")
+    card.shunt.end(signal.SIGKILL)
+    card.namespace.run("ip link set nfp0 xdpdrv off")
+    card.steps()
+    card.shunt.start("")
+    assert card.steps() == ["card-", "host+", "card+"]

@@ -1,4 +1,4 @@
-"""Each branch that a packet alone decides, from eth_type_trans() to ip_forward() and ip6_forward()."""
+"""Each branch that a packet alone decides, from eth_type_trans() to the end of forwarding."""
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, IPOption_NOP, IPOption_Router_Alert, IPOption_RR

@@ -35,11 +35,12 @@ class Dice(random.Random):
 
     def route(self, six):
         where = f"{self.prefix(six)} table {self.choice(['main', 'main', 7])}"
+        hops = " ".join(f"nexthop {self.gateway(six)}" for _ in range(2))
         mtu = self.choice(["", "", "mtu 1300", "mtu lock 1350"])
         return self.choice(
             [
                 *[f"route replace {where} {mtu} {self.gateway(six)}"] * 4,
-                f"route replace {where} {mtu} nexthop {self.gateway(six)} nexthop {self.gateway(six)}",
+                f"route replace {where} {mtu} {hops}",
                 f"route replace {self.choice(['blackhole', 'prohibit', 'throw'])} {where}",
                 f"route del {where}",
             ]
@@ -57,7 +58,8 @@ class Dice(random.Random):
         ]
         selector = " ".join(self.sample(selectors, self.randint(1, 2)))
         action = self.choice(["table 7"] * 6 + ["blackhole", "table main suppress_prefixlength 0"])
-        return f"rule add pref {self.randint(1, 99)} {self.choice(['', '', 'not'])} {selector} {action}"
+        sense = self.choice(["", "", "not"])
+        return f"rule add pref {self.randint(1, 99)} {sense} {selector} {action}"
 
     def change(self):
         six, port = self.random() < 0.5, f"eth{self.choice(PORTS)}"
@@ -102,7 +104,7 @@ class Dice(random.Random):
         return self.damage(frame, six) if self.random() < 0.25 else frame
 
     def damage(self, frame, six):
-        """One byte of the headers changes, the length too, and often the checksum is then mended."""
+        """Changes a byte of the headers, and sometimes the length. Often mends the checksum."""
         frame = bytearray(frame)
         frame[self.randrange(14, min(len(frame), 62))] = self.choice([0, 255, self.randrange(256)])
         if not six and self.random() < 0.8:

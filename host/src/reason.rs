@@ -61,7 +61,7 @@ reasons! {
     BadHeader = REASON_BAD_HEADER, "bad-header",
         "the IP header is cut short or has a wrong version, length or checksum";
     IpOptions = REASON_IP_OPTIONS, "ip-options",
-        "IPv4 options, or IPv6 hop-by-hop, AH or more than four extension headers";
+        "IPv4 options, or IPv6 hop-by-hop, AH or a long chain of extension headers";
     Ttl = REASON_TTL, "ttl",
         "the TTL or hop limit runs out here";
     SpecialAddress = REASON_SPECIAL_ADDRESS, "special-address",

@@ -76,7 +76,9 @@ static __always_inline void parse_ipv6(void *data, void *end, __u64 offset, stru
 		struct extension_header *header = data + offset;
 		bool fragment = out->protocol == IPPROTO_FRAGMENT;
 
-		if (seen == MAX_EXTENSION_HEADERS || (void *)(header + 1) > end)
+		/* The bound on the offset is for the card, which refuses deep reads at a large MTU.
+		 */
+		if (seen == MAX_EXTENSION_HEADERS || offset > 0xff || (void *)(header + 1) > end)
 			return;
 		out->protocol = header->next;
 		offset += sizeof(*header);

@@ -116,6 +116,7 @@ static void port_setup(struct net_device *dev)
 	dev->ethtool_ops = &port_ethtool_ops;
 	dev->priv_flags |= IFF_NO_QUEUE;
 	dev->lltx = true;
+	dev->max_mtu = 9216;
 	/* As the driver has it, although it drops redirected frames. */
 	dev->xdp_features =
 		NETDEV_XDP_ACT_BASIC | NETDEV_XDP_ACT_REDIRECT | NETDEV_XDP_ACT_HW_OFFLOAD;

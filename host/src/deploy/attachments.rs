@@ -23,6 +23,8 @@ pub struct Attachments {
     pub cards: Cards,
     pub sharing: Sharing,
     pub card_refusals: Refusals,
+    /// What a card takes depends on the MTU, so a new one gives it another try.
+    refused_at_mtu: BTreeMap<u32, u32>,
     /// A refusal holds until the link changes, since each try can reset a NIC.
     driver_refusals: BTreeMap<u32, (Link, Obstacle)>,
 }
@@ -52,7 +54,14 @@ impl Attachments {
     ) -> Result<bool> {
         let links = || graph.ports.iter().map(|port| &port.link);
         self.driver_refusals.retain(|_, (before, _)| links().any(|link| same_setup(before, link)));
-        self.card_refusals.retain(|&ifindex, _| links().any(|link| link.ifindex == ifindex));
+        self.refused_at_mtu.retain(|&ifindex, mtu| {
+            links().any(|link| (link.ifindex, link.mtu) == (ifindex, *mtu))
+        });
+        let refusing = self.card_refusals.len();
+        self.card_refusals.retain(|ifindex, _| self.refused_at_mtu.contains_key(ifindex));
+        if self.card_refusals.len() < refusing {
+            return Ok(true);
+        }
         let mut stepped = false;
         for (port, plan) in graph.ports.iter().zip(&mut plan.interfaces) {
             if plan.attach == Attach::Xdp && ports.slot(plan.ifindex).is_none() {
@@ -92,6 +101,7 @@ impl Attachments {
                 return Ok(self.driver_refusals.insert(link.ifindex, refusal).is_none());
             }
             Step::CardRefused(why) => {
+                self.refused_at_mtu.insert(link.ifindex, link.mtu);
                 let on_card = plan.stages.iter().filter(|placed| placed.place == Place::Nic);
                 let last =
                     on_card.map(|placed| placed.stage).rfind(|&stage| stage != Stage::Prefix);
@@ -107,6 +117,14 @@ impl Attachments {
     fn step(&mut self, port: &Port, plan: &InterfacePlan, programs: &mut Programs) -> Result<Step> {
         let ifindex = port.link.ifindex;
         let [on_host, on_card] = port.link.own_programs();
+        let empty_card = || {
+            let outcome = xdp::exchange(ifindex, Side::Card, on_card, None);
+            thread::sleep(xdp::RING_DRAIN);
+            Ok(outcome.into())
+        };
+        if on_card.is_some() && on_host.is_none() {
+            return empty_card();
+        }
         let active =
             plan.attach == Attach::Xdp || (plan.attach == Attach::Idle && port.link.runs_shunt());
         let variant = Variant::of(port, plan);
@@ -125,22 +143,23 @@ impl Attachments {
         };
 
         if active && on_host != Some(programs.get(variant)?.id) {
-            if let Some((predecessor, _)) = on_host.zip(on_card) {
-                programs.inherit_prefixes(predecessor)?;
+            if let Some((predecessor, _)) = on_host.zip(on_card)
+                && !programs.inherit_prefixes(predecessor)?
+            {
+                return empty_card();
             }
             return Ok(
                 xdp::exchange(ifindex, Side::Host, on_host, Some(programs.get(variant)?)).into()
             );
         }
         if for_card.map(|program| program.id) != on_card {
-            return Ok(match (xdp::exchange(ifindex, Side::Card, on_card, for_card), for_card) {
-                (Err(error), Some(_)) => Step::CardRefused(error.to_string()),
-                (outcome, None) => {
-                    thread::sleep(xdp::RING_DRAIN);
-                    Step::from(outcome)
-                }
-                (Ok(()), Some(_)) => Step::Taken,
-            });
+            return match for_card.map(|new| xdp::exchange(ifindex, Side::Card, on_card, Some(new)))
+            {
+                Some(Ok(())) => Ok(Step::Taken),
+                Some(Err(error)) if on_card.is_none() => Ok(Step::CardRefused(error.to_string())),
+                // Also for firmware that cannot replace a running program.
+                _ => empty_card(),
+            };
         }
         if !active && on_host.is_some() {
             return Ok(Step::from(xdp::exchange(ifindex, Side::Host, on_host, None)));

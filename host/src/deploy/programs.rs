@@ -60,21 +60,22 @@ impl Programs {
     }
 
     /// Has our programs also strip every prefix that the host program `predecessor` strips.
-    pub fn inherit_prefixes(&mut self, predecessor: u32) -> Result<()> {
+    /// Returns whether there was room for them all.
+    pub fn inherit_prefixes(&mut self, predecessor: u32) -> Result<bool> {
         let theirs = Program::from_id(predecessor)?.table::<u32, abi::known_prefix>(PREFIX_MAP);
         let ours = self.maps.table(PREFIX_MAP)?;
         for index in 0..abi::KNOWN_PREFIXES {
             let prefix = theirs.as_ref().map(|table| table.get(&index)).transpose()?.flatten();
             let is_new =
                 |prefix: &abi::known_prefix| prefix.size != 0 && !self.prefixes.contains(prefix);
-            if let Some(prefix) =
-                prefix.filter(is_new).filter(|_| self.prefixes.len() < ours.capacity())
-            {
-                ours.set(&(self.prefixes.len() as u32), &prefix)?;
-                self.prefixes.push(prefix);
+            let Some(prefix) = prefix.filter(is_new) else { continue };
+            if self.prefixes.len() == ours.capacity() {
+                return Ok(false);
             }
+            ours.set(&(self.prefixes.len() as u32), &prefix)?;
+            self.prefixes.push(prefix);
         }
-        Ok(())
+        Ok(theirs.is_some())
     }
 
     pub fn get(&mut self, variant: Variant) -> Result<&Program> {

@@ -46,7 +46,8 @@ impl Sharing {
         // Others' programs would see a prefix.
         let wanted = wanted.filter(|variant| variant.firmware.is_none() && !variant.strips_former);
         let has_dispatcher = link.xdp.as_ref().is_some_and(|program| program.members.is_some());
-        if !has_dispatcher && !(self.possible && link.xdp.is_none() && wanted.is_some()) {
+        let makes_one = self.possible && link.xdp.is_none() && wanted.is_some();
+        if !(has_dispatcher || makes_one) {
             return Ok(None);
         }
         let current = self

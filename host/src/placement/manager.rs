@@ -80,6 +80,16 @@ pub fn place(stages: &[Stage], nic: Result<Nic<'_>, &str>) -> Vec<PlacedStage> {
             }
         }
     }
+    // The card's own RSS would read the prefix for headers, and spray each flow over the queues.
+    let chooses_queue = nic.is_ok_and(|nic| nic.queues > 0);
+    if let Some(hash) =
+        on_host.iter().find(|placed| placed.stage == Stage::Hash).filter(|_| chooses_queue)
+    {
+        return place(
+            stages,
+            Err(&format!("a prefix needs the hash to choose the queue, but {}", hash.reason)),
+        );
+    }
     if !on_nic.is_empty() {
         let size = size_of::<shunt_nic::abi::prefix>();
         let reason = format!("carries the results to the host in {size} bytes before the frame");
@@ -161,6 +171,13 @@ mod tests {
         let instructions = without_count.check(&AGILIO_CX).unwrap().instructions;
         let limits = shunt_nic::Limits { instructions, ..AGILIO_CX.limits };
         assert_eq!(on_nic(&ROUTER, Profile { limits, ..AGILIO_CX }), [Parse, Hash, Prefix]);
+    }
+
+    #[test]
+    fn a_real_card_makes_no_prefix_without_the_hash() {
+        let refused = [(Hash, "too long".into())];
+        let placed = place(&ROUTER, Ok(Nic { profile: &AGILIO_CX, queues: 4, refused: &refused }));
+        assert!(placed.iter().all(|placed| placed.place == Place::Host));
     }
 
     #[test]

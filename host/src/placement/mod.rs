@@ -183,7 +183,11 @@ fn choose_nic(port: &Port, options: &Options) -> std::result::Result<&'static Pr
     }
     let offloads = link.driver.xdp.is_none_or(|features| features.offloads);
     let profile = Profile::of_driver(&link.driver.name).filter(|_| offloads);
-    profile.ok_or(format!("its driver ({}) has no BPF offload", link.driver.name))
+    let profile = profile.ok_or(format!("its driver ({}) has no BPF offload", link.driver.name))?;
+    if link.driver.receive_queues == 0 {
+        return Err("its driver does not tell how many queues it has".into());
+    }
+    Ok(profile)
 }
 
 /// With `--offload hw`, anything less than all that the card should take is a failure.

@@ -14,7 +14,7 @@ pub fn cost(instruction: Instruction, pointer: Value) -> u32 {
     match (instruction.class(), instruction.operation()) {
         (LD, _) => 3,
         (STX, _) if instruction.mode() == ATOMIC => 8,
-        (LDX | ST | STX, _) if matches!(pointer, Value::Packet | Value::MapValue { .. }) => 4,
+        (LDX | ST | STX, _) if matches!(pointer, Value::Packet | Value::MapEntry { .. }) => 4,
         (LDX | ST | STX, _) => 2,
         (ALU32 | ALU64, MUL) => 9,
         (ALU32 | ALU64, DIV) => 12,

@@ -83,7 +83,7 @@ pub fn access(instruction: Instruction, pointer: Value, profile: &Profile) -> Ru
     if instruction.mode() == ATOMIC {
         let adds = instruction.imm == ADD.into() && offers(Capability::AtomicAdd);
         require(adds, "has an atomic operation other than a non-fetching add")?;
-        require(matches!(pointer, Value::MapValue { .. }), "has an atomic add outside a map")?;
+        require(matches!(pointer, Value::MapEntry { .. }), "has an atomic add outside a map")?;
     }
     let loads = instruction.class() == LDX;
     match pointer {
@@ -98,7 +98,7 @@ pub fn access(instruction: Instruction, pointer: Value, profile: &Profile) -> Ru
         Value::Stack { offset, .. } => {
             require(offset.is_some(), "uses the stack at a variable offset")
         }
-        Value::MapValue { offset, .. } => {
+        Value::MapEntry { offset, .. } => {
             require(
                 loads || instruction.mode() == ATOMIC || offers(Capability::MapStore),
                 "stores to a map",

@@ -16,7 +16,7 @@ pub enum Value {
         offset: Option<i64>,
     },
     Map(usize),
-    MapValue {
+    MapEntry {
         map: usize,
         offset: Option<i64>,
     },
@@ -57,8 +57,8 @@ impl Value {
             (Stack { frame, .. }, Stack { frame: same, .. }) if frame == same => {
                 Stack { frame, offset: None }
             }
-            (MapValue { map, .. }, MapValue { map: same, .. }) if map == same => {
-                MapValue { map, offset: None }
+            (MapEntry { map, .. }, MapEntry { map: same, .. }) if map == same => {
+                MapEntry { map, offset: None }
             }
             _ => Mixed,
         }
@@ -96,8 +96,8 @@ impl Value {
             (ADD | SUB, Stack { frame, offset }, by) | (ADD, by, Stack { frame, offset }) => {
                 Stack { frame, offset: moved(offset, by) }
             }
-            (ADD | SUB, MapValue { map, offset }, by) | (ADD, by, MapValue { map, offset }) => {
-                MapValue { map, offset: moved(offset, by) }
+            (ADD | SUB, MapEntry { map, offset }, by) | (ADD, by, MapEntry { map, offset }) => {
+                MapEntry { map, offset: moved(offset, by) }
             }
             (ADD | SUB, Mixed, _) => Mixed,
             (_, Exactly(_), Exactly(_)) => match operation {
@@ -132,8 +132,9 @@ impl Value {
             return Some(self);
         }
         let least = if self == Exactly(max) { max } else { 0 };
-        let up_to =
-            |limit: u64| (least <= limit).then(|| if max <= limit { self } else { AtMost(limit) });
+        let up_to = |limit: u64| {
+            (least <= limit).then_some(if max <= limit { self } else { AtMost(limit) })
+        };
         match (instruction.operation(), taken) {
             (JEQ, true) | (JNE, false) => (least..=max).contains(&limit).then_some(Exactly(limit)),
             (JEQ, false) | (JNE, true) => (self != Exactly(limit)).then_some(self),

@@ -159,7 +159,7 @@ impl Walk<'_> {
         let [_, first, second, ..] = state.frame.registers;
         self.apply(rules::helper(number, second, self.profile));
         state.returned(match first {
-            Value::Map(map) if number == MAP_LOOKUP => Value::MapValue { map, offset: Some(0) },
+            Value::Map(map) if number == MAP_LOOKUP => Value::MapEntry { map, offset: Some(0) },
             _ => ANY,
         });
     }
@@ -187,7 +187,7 @@ impl Walk<'_> {
                 }
                 state.store(frame, at(offset), bytes, stored);
             }
-            Value::MapValue { map, offset: Some(offset) }
+            Value::MapEntry { map, offset: Some(offset) }
                 if loads || instruction.mode() == ATOMIC =>
             {
                 for word in at(offset) / 4..=at(offset).saturating_add(bytes - 1) / 4 {
