@@ -113,6 +113,7 @@ static __always_inline enum reason forward(struct xdp_md *ctx, const struct port
 	route = &pair->ways[0];
 	if (unlikely(!cache_matches(route, &flow, identity)) &&
 	    !cache_matches(++route, &flow, identity)) {
+		cache_count_miss(packet->now);
 		route = cache_victim(pair, identity);
 		reason = resolve(ctx, port, packet, &flow, plain, &route->hop);
 		/* A nudge is for this packet alone. */

@@ -42,13 +42,57 @@ struct {
 	__type(value, struct cache_pair);
 } route_cache SEC(".maps");
 
+/*
+ * With more flows than entries nearly every packet misses, and fetching the pair from memory costs
+ * as much as the lookup. The cache then shrinks for a while to what stays near the CPU.
+ */
+#define SHRUNK_PAIRS 128
+#define SHRUNK_LIFETIMES 16
+
+struct cache_pressure {
+	__u64 shrunk_until;
+	/* How many entries were filled in which lifetime. */
+	__u32 lifetime;
+	__u32 fills;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct cache_pressure);
+} cache_pressure SEC(".maps");
+
+static __always_inline struct cache_pressure *own_cache_pressure(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&cache_pressure, &zero);
+}
+
 static __always_inline struct cache_pair *cache_pair_of(const struct packet *packet)
 {
+	const struct cache_pressure *pressure = own_cache_pressure();
 	__u32 bits = KNOB(KNOB_CACHE_BITS) - 1;
-	__u32 index =
-		bpf_get_smp_processor_id() << bits | (packet->prefix.hash & ((1 << bits) - 1));
+	__u32 index = packet->prefix.hash & ((1 << bits) - 1);
 
+	if (pressure && unlikely(packet->now < pressure->shrunk_until))
+		index %= SHRUNK_PAIRS;
+	index |= bpf_get_smp_processor_id() << bits;
 	return bpf_map_lookup_elem(&route_cache, &index);
+}
+
+static __always_inline void cache_count_miss(__u64 now)
+{
+	struct cache_pressure *pressure = own_cache_pressure();
+	__u32 lifetime = now >> KNOB(KNOB_CACHE_JIFFY_BITS);
+
+	if (!pressure || now < pressure->shrunk_until)
+		return;
+	if (pressure->lifetime != lifetime)
+		*pressure = (struct cache_pressure){.lifetime = lifetime};
+	if (++pressure->fills >> KNOB(KNOB_CACHE_BITS))
+		pressure->shrunk_until = now + (SHRUNK_LIFETIMES << KNOB(KNOB_CACHE_JIFFY_BITS));
 }
 
 /* The stamp, and the small parts of the key. Time and epoch only rise, so no stamp comes back. */

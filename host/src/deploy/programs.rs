@@ -19,8 +19,15 @@ const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pipeline.bpf.o")
 const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
 /// The maps that packets write to.
-const WRITTEN_MAPS: [&str; 6] =
-    ["host_counters", "nic_counters", "sketch", "port_stats", "dry_run_egress", CACHE_MAP];
+const WRITTEN_MAPS: [&str; 7] = [
+    "host_counters",
+    "nic_counters",
+    "sketch",
+    "port_stats",
+    "dry_run_egress",
+    "cache_pressure",
+    CACHE_MAP,
+];
 
 pub struct Programs {
     pub maps: Maps,
