@@ -27,6 +27,7 @@ for module in /modules/*; do insmod $module; done
 mount -t 9p -o trans=virtio,version=9p2000.L,cache=loose,msize=512000,ro root /host
 mount -t proc proc /host/proc
 mount -t sysfs sysfs /host/sys
+mount -t bpf bpf /host/sys/fs/bpf
 mount -t devtmpfs dev /host/dev
 mount -t tmpfs run /host/run
 mkdir /host/run/tmp

@@ -5,6 +5,7 @@ import zlib
 
 import pytest
 
+from harness import bpffs
 from harness.device import Device
 from harness.shunt import ROOT, Shunt
 from harness.twins import Twins
@@ -59,6 +60,7 @@ def pytest_generate_tests(metafunc):
 def pytest_configure():
     if os.geteuid() != 0:
         raise pytest.UsageError("these tests make network namespaces, so they need root")
+    bpffs.isolate()
 
 
 @contextlib.contextmanager

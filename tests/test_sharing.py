@@ -1,12 +1,13 @@
 """Sharing the XDP hook with xdp-tools, through libxdp's dispatcher."""
 
 import os
+import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from harness import bpffs
 from harness.device import drain
 from harness.packets import udp, v4
 from harness.shunt import BINARY, FAST
@@ -23,10 +24,12 @@ FILTER = "xdp-filter load eth0 --features udp && xdp-filter port 53 --proto udp"
 
 
 @pytest.fixture(autouse=True)
-def bpffs():
-    subprocess.run(["mount", "-t", "bpf", "bpf", "/sys/fs/bpf"], check=True)
+def guests_own_bpffs():
+    bpffs.uncover()
     yield
-    subprocess.run(["umount", "/sys/fs/bpf"], check=True)
+    for entry in Path(bpffs.PATH).glob("xdp*"):
+        shutil.rmtree(entry)
+    bpffs.cover()
 
 
 def crossing(device):
