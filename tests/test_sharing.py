@@ -1,8 +1,8 @@
 """Sharing the XDP hook with xdp-tools, through libxdp's dispatcher."""
 
 import os
-import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -27,8 +27,8 @@ FILTER = "xdp-filter load eth0 --features udp && xdp-filter port 53 --proto udp"
 def guests_own_bpffs():
     bpffs.uncover()
     yield
-    for entry in Path(bpffs.PATH).glob("xdp*"):
-        shutil.rmtree(entry)
+    # ip makes xdp a link to tc.
+    subprocess.run(["rm", "-rf", "ip", "tc", "xdp", "xdp-filter"], cwd=bpffs.PATH, check=True)
     bpffs.cover()
 
 
