@@ -23,6 +23,8 @@ bench: all
 	@$(AS_ROOT) target/release/shunt-bench offload
 	@echo
 	@$(AS_ROOT) target/release/shunt-bench footprint
+	@echo
+	@$(AS_ROOT) target/release/shunt-bench firewall
 
 test: lint unit-test end-to-end-test nfp-check guest-test
 

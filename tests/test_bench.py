@@ -44,3 +44,18 @@ def test_offload_benchmark_forwards_with_the_prefix_already_made():
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("offload saves") == 2
+
+
+def test_firewall_benchmark_measures_every_scenario(tmp_path):
+    file = tmp_path / "results.json"
+    short = "--rounds 1 --milliseconds 20 --flows 1024 --load-rules 200 --idle-seconds 1"
+    command = [BENCH, "firewall", *short.split(), "--json", file]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
+    results = json.loads(file.read_text())
+    scenarios = [outcome["scenario"] for outcome in results["rates"]]
+    assert scenarios == ["blocklist", "mixed", "ipset", "masquerade-udp", "masquerade-tcp"]
+    for outcome in results["rates"]:
+        assert outcome["rows"][0]["mpps"]["median"] > 0
+        assert outcome["dropped"] == 0
+    assert len(results["costs"]) == 5

@@ -5,6 +5,7 @@
 
 #define FRAMES_IN_LOOP 128
 #define FRAME_SIZE 64
+#define HOSTS_IN_PREFIX 250
 
 /* Written by Rust. */
 struct orders {
@@ -26,8 +27,14 @@ struct tally {
 	__u64 removed;
 };
 
+/* A frame as the tester took it out of the loop. */
+struct specimen {
+	__u8 frame[FRAME_SIZE];
+};
+
 enum tester_knob {
 	KNOB_INJECT_IFINDEX = 1,
+	KNOB_REPLY_IFINDEX,
 	/* The tester plays the card, and sends frames that have a prefix. */
 	KNOB_PLAY_NIC,
 };

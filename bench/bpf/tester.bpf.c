@@ -1,10 +1,9 @@
 /* The far side of the closed loop, and the bare redirect that is its ceiling. */
+#include <linux/tcp.h>
 #include <linux/udp.h>
 
 #include "host/bpf/checksum.h"
 #include "bench/bpf/abi.h"
-
-#define HOSTS_IN_PREFIX 250
 
 /* From the NIC's object, joined by the linker. */
 extern __hidden int nic_stages(struct xdp_md *ctx);
@@ -26,11 +25,24 @@ struct {
 } tally SEC(".maps");
 
 struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, FRAMES_IN_LOOP);
+	__type(key, __u32);
+	__type(value, struct specimen);
+} specimens SEC(".maps");
+
+struct {
 	__uint(type, BPF_MAP_TYPE_DEVMAP);
 	__uint(max_entries, 1);
 	__type(key, __u32);
 	__type(value, __u32);
 } way_out SEC(".maps");
+
+static __always_inline __sum16 raise_checksum(__sum16 check, __u64 step)
+{
+	return bpf_htons(~fold_checksum((__u16)~bpf_ntohs(check) + step));
+}
 
 /* Moves the first flow's frame on to `flow`: prefix by prefix, then host by host, then by port. */
 static __always_inline void choose_flow(struct ethhdr *eth, __u32 flow, __u32 prefixes)
@@ -44,8 +56,13 @@ static __always_inline void choose_flow(struct ethhdr *eth, __u32 flow, __u32 pr
 		__u32 step = prefix << 8 | host;
 
 		ip->daddr = bpf_htonl(bpf_ntohl(ip->daddr) + step);
-		ip->check = bpf_htons(~fold_checksum((__u64)(__u16)~bpf_ntohs(ip->check) + step));
+		ip->check = raise_checksum(ip->check, step);
 		udp = (void *)(ip + 1);
+		if (ip->protocol == IPPROTO_TCP) {
+			struct tcphdr *tcp = (void *)udp;
+
+			tcp->check = raise_checksum(tcp->check, step + port);
+		}
 	} else {
 		struct ipv6hdr *ip = (void *)(eth + 1);
 		__be16 *words = ip->daddr.in6_u.u6_addr16;
@@ -79,6 +96,11 @@ int tester(struct xdp_md *ctx)
 	    *(__u16 *)&eth->h_dest[4] != *(__u16 *)&todo->expected_mac[4])
 		done->wrong++;
 	if (++done->seen > READ_ONCE(todo->budget)) {
+		__u32 index = done->removed;
+		struct specimen *kept = bpf_map_lookup_elem(&specimens, &index);
+
+		if (kept)
+			__builtin_memcpy(kept->frame, eth, FRAME_SIZE);
 		done->removed++;
 		return XDP_DROP;
 	}
@@ -98,6 +120,18 @@ int fill_loop(struct __sk_buff *skb)
 	for (int i = 0; i < FRAMES_IN_LOOP; i++)
 		bpf_clone_redirect(skb, KNOB(KNOB_INJECT_IFINDEX), 0);
 	return 0;
+}
+
+SEC("tc")
+int send_one(struct __sk_buff *skb)
+{
+	return bpf_clone_redirect(skb, KNOB(KNOB_INJECT_IFINDEX), 0);
+}
+
+SEC("tc")
+int send_reply(struct __sk_buff *skb)
+{
+	return bpf_clone_redirect(skb, KNOB(KNOB_REPLY_IFINDEX), 0);
 }
 
 SEC("xdp")

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
 
 use crate::interrupt;
 use crate::namespace::Namespace;
@@ -96,14 +95,6 @@ impl Daemon {
 
     pub fn pid(&self) -> u32 {
         self.0.id()
-    }
-
-    /// The share of the packets so far that took the fast path.
-    pub fn fast_share(&self, router: &Namespace) -> Result<f64> {
-        let status: Value = serde_json::from_str(&shunt(router, "status --json")?)?;
-        let interfaces = status["interfaces"].as_array().context("status lists no interfaces")?;
-        let total = |path: &str| interfaces.iter().filter_map(|i| i[path].as_f64()).sum::<f64>();
-        Ok(total("fast") / (total("fast") + total("slow")))
     }
 }
 

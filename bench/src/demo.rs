@@ -8,11 +8,16 @@ use crate::abi::FRAMES_IN_LOOP;
 use crate::contender::{Daemon, shunt};
 use crate::rig::Rig;
 use crate::summary::Summary;
-use crate::traffic::{self, Family, Traffic};
+use crate::traffic::{self, Family, Traffic, Transport};
 
 const PREFIXES: u32 = 50;
-const TRAFFIC: Traffic =
-    Traffic { family: Family::Ipv4, flows: 1024, first_prefix: 0, prefixes: PREFIXES };
+const TRAFFIC: Traffic = Traffic {
+    family: Family::Ipv4,
+    transport: Transport::Udp,
+    flows: 1024,
+    first_prefix: 0,
+    prefixes: PREFIXES,
+};
 const SAMPLES: usize = 15;
 const SAMPLE: Duration = Duration::from_millis(100);
 

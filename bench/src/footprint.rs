@@ -1,15 +1,14 @@
 //! What the daemon costs on a router with a full Internet table.
 
-use std::fs;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 
 use crate::contender::{Daemon, shunt};
-use crate::interrupt;
 use crate::rig::Rig;
+use crate::{interrupt, usage};
 
 const IDLE: Duration = Duration::from_secs(10);
 const BATCH: u32 = 50_000;
@@ -37,15 +36,13 @@ pub fn run(settings: &Settings) -> Result<()> {
     let daemon = Daemon::start(&rig.router, "off")?;
     let start = began.elapsed().as_secs_f64();
 
-    let before = processor_time(&daemon)?;
-    interrupt::sleep(IDLE)?;
-    let idle = (processor_time(&daemon)? - before) / IDLE.as_secs_f64() * 100.0;
+    let idle = usage::processor_percent(&daemon, IDLE)?;
 
     let began = Instant::now();
     add_routes(settings.routes..settings.routes + CHANGES)?;
     shunt(&rig.router, "sync")?;
     let change = began.elapsed().as_secs_f64() * 1e3;
-    let memory = peak_memory(&daemon)?;
+    let memory = usage::peak_memory(&daemon)?;
 
     println!("The daemon with {} IPv4 routes", settings.routes);
     let figures = [
@@ -60,35 +57,4 @@ pub fn run(settings: &Settings) -> Result<()> {
     println!("  adding {CHANGES} routes and `shunt sync`: {change:.0} ms");
     ensure!(figures.iter().all(|figure| figure.1 < figure.2), "a target was missed");
     Ok(())
-}
-
-/// In seconds, over all its threads, also those that have ended.
-fn processor_time(daemon: &Daemon) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", daemon.pid()))?;
-    let (_, fields) = stat.rsplit_once(')').context("cannot understand /proc")?;
-    // utime and stime.
-    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<f64>);
-    Ok(ticks.sum::<Result<f64, _>>()? / rustix::param::clock_ticks_per_second() as f64)
-}
-
-/// In MB: the process at its largest, and its BPF maps and programs.
-fn peak_memory(daemon: &Daemon) -> Result<f64> {
-    let field = |text: &str, name: &str| {
-        text.lines().find_map(|line| {
-            line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok()
-        })
-    };
-    let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid()))?;
-    let resident = field(&status, "VmHWM:").context("cannot understand /proc")? * 1024;
-    let mut objects = std::collections::BTreeSet::new();
-    for entry in fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid()))? {
-        // A descriptor can close meanwhile.
-        let info = fs::read_to_string(entry?.path()).unwrap_or_default();
-        objects.insert((
-            field(&info, "map_id:"),
-            field(&info, "prog_id:"),
-            field(&info, "memlock:"),
-        ));
-    }
-    Ok((resident + objects.iter().filter_map(|object| object.2).sum::<u64>()) as f64 / 1e6)
 }

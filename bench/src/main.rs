@@ -2,14 +2,17 @@
 
 mod contender;
 mod demo;
+mod firewall;
 mod footprint;
 mod interrupt;
 mod namespace;
 mod offload;
+mod paths;
 mod rig;
 mod router;
 mod summary;
 mod traffic;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -24,6 +27,8 @@ shunt_loader::include_abi!();
 enum Command {
     /// Compare routing by Linux, shunt, xdp-forward (if on PATH) and a bare redirect
     Router(router::Settings),
+    /// Compare filtering and masquerading by Linux and shunt, and time the loading of rules
+    Firewall(firewall::Settings),
     /// Measure how much of the host's work a NIC takes over
     Offload(offload::Settings),
     /// Measure the daemon's start, memory and idle load with a full routing table
@@ -48,6 +53,7 @@ fn run(command: Command) -> Result<()> {
     rig::leave_loop_cpu()?;
     match command {
         Command::Router(settings) => router::run(&settings),
+        Command::Firewall(settings) => firewall::run(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
         Command::Offload(settings) => offload::run(&settings),
         Command::Demo => demo::run(),

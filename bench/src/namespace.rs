@@ -62,9 +62,14 @@ impl Namespace {
         finish(self.command(program).args(arguments.split_whitespace()), "")
     }
 
+    /// Runs `program` with `input` on its standard input.
+    pub fn feed(&self, program: &str, arguments: &str, input: &str) -> Result<()> {
+        finish(self.command(program).args(arguments.split_whitespace()), input).map(drop)
+    }
+
     /// Runs `ip` commands, one on each line.
     pub fn ip(&self, lines: &str) -> Result<()> {
-        finish(self.command("ip").args(["-batch", "-"]), lines).map(drop)
+        self.feed("ip", "-batch -", lines)
     }
 }
 

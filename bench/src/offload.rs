@@ -15,7 +15,7 @@ use shunt_host::{Engine, Options};
 use crate::contender::{Contender, Kind};
 use crate::rig::Rig;
 use crate::summary::Summary;
-use crate::traffic::{Family, Traffic};
+use crate::traffic::{Family, Traffic, Transport};
 
 const PREFIXES: u32 = 50;
 const FLOWS: u32 = 1024;
@@ -65,7 +65,13 @@ fn serve(options: Options, tag: std::sync::mpsc::Sender<u32>, ended: &AtomicBool
 }
 
 fn compare(fused: &Rig, split: &Rig, bare: &Rig, family: Family, rounds: u32) -> Result<()> {
-    let traffic = Traffic { family, flows: FLOWS, first_prefix: 0, prefixes: PREFIXES };
+    let traffic = Traffic {
+        family,
+        transport: Transport::Udp,
+        flows: FLOWS,
+        first_prefix: 0,
+        prefixes: PREFIXES,
+    };
     let mut samples = Vec::new();
     for _ in 0..rounds {
         let whole = 1e9 / fused.measure(&traffic, TURN)?;

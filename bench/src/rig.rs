@@ -15,7 +15,7 @@ use shunt_loader::{Loaded, Loader, Program, SharedArray};
 use shunt_nic::{Firmware, Secrets};
 
 use crate::namespace::Namespace;
-use crate::traffic::{self, Family, GATEWAY_MAC, INGRESS_MAC, TTL, Traffic};
+use crate::traffic::{self, Family, Frame, GATEWAY_MAC, INGRESS_MAC, TTL, Traffic};
 use crate::{abi, interrupt};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rig.bpf.o"));
@@ -45,8 +45,11 @@ pub struct Rig {
     pub router: Namespace,
     tester: Namespace,
     fill_loop: Program,
+    send_one: Program,
+    send_reply: Program,
     orders: SharedArray<abi::orders>,
     tally: SharedArray<abi::tally>,
+    specimens: SharedArray<abi::specimen>,
     /// Whether frames come back routed, or as they went.
     routes: bool,
 }
@@ -83,10 +86,26 @@ impl Rig {
         // Plain Linux then gets its frames in batches, as from a NIC.
         router.run("ethtool", "-K in0 gro on")?;
 
-        let Loaded { programs: [_, fill_loop], maps } =
-            attach(&tester, ["tester", "fill_loop"], SECOND, FIRST, None)?;
+        let Loaded { programs: [_, fill_loop, send_one, send_reply], maps } = attach(
+            &tester,
+            ["tester", "fill_loop", "send_one", "send_reply"],
+            SECOND,
+            FIRST,
+            None,
+        )?;
         let (orders, tally) = (maps.shared("orders")?, maps.shared("tally")?);
-        Ok(Self { router, tester, fill_loop, orders, tally, routes: true })
+        let specimens = maps.shared("specimens")?;
+        Ok(Self {
+            router,
+            tester,
+            fill_loop,
+            send_one,
+            send_reply,
+            orders,
+            tally,
+            specimens,
+            routes: true,
+        })
     }
 
     /// Replaces routing by a program that only redirects.
@@ -99,6 +118,7 @@ impl Rig {
     pub fn play_nic(&mut self, tag: u32) -> Result<()> {
         let maps = attach(&self.tester, ["tester"], SECOND, FIRST, Some(tag))?.maps;
         (self.orders, self.tally) = (maps.shared("orders")?, maps.shared("tally")?);
+        self.specimens = maps.shared("specimens")?;
         Ok(())
     }
 
@@ -134,6 +154,24 @@ impl Rig {
         Ok(tally.seen - tally.wrong)
     }
 
+    /// The frames that were in the loop when it last stopped, as they came from the router.
+    pub fn last_loopful(&self) -> impl Iterator<Item = Frame> {
+        (0..abi::FRAMES_IN_LOOP as usize).map(|index| self.specimens.load(index).frame)
+    }
+
+    /// Sends one frame while the loop stands still, and returns what comes through in time.
+    pub fn send(&self, frame: &Frame, patience: Duration) -> Result<Option<Frame>> {
+        self.tally.store(0, &Zeroable::zeroed());
+        self.inject(&self.send_one, frame)?;
+        let arrived = self.await_removal(1, patience).removed > 0;
+        Ok(arrived.then(|| self.specimens.load(0).frame))
+    }
+
+    /// Sends one frame against the loop's direction.
+    pub fn reply(&self, frame: &Frame) -> Result<()> {
+        self.inject(&self.send_reply, frame)
+    }
+
     fn start(&self, traffic: &Traffic, budget: u64) -> Result<()> {
         let frame = traffic.frame()?;
         let (expected_mac, ttl) =
@@ -143,20 +181,27 @@ impl Rig {
         let expected_ttl = ttl.into();
         self.orders
             .store(0, &abi::orders { budget, frame, flows, prefixes, expected_mac, expected_ttl });
-        let fill_loop = &self.fill_loop;
+        self.inject(&self.fill_loop, &frame)
+    }
+
+    fn inject(&self, program: &Program, frame: &Frame) -> Result<()> {
         self.tester.enter(|| {
             // The loop stays on the CPU that starts it.
             let mut cpus = CpuSet::new();
             cpus.set(LOOP_CPU.get().copied().unwrap_or(0));
             sched_setaffinity(None, &cpus)?;
-            Ok(fill_loop.run(&frame, None).map(drop)?)
+            Ok(program.run(frame, None).map(drop)?)
         })
     }
 
     fn stop(&self) -> abi::tally {
         self.orders.store(0, &abi::orders { budget: 0, ..self.orders.load(0) });
-        let deadline = Instant::now() + DRAIN_LIMIT;
-        while self.tally.load(0).removed < abi::FRAMES_IN_LOOP.into() && Instant::now() < deadline {
+        self.await_removal(abi::FRAMES_IN_LOOP.into(), DRAIN_LIMIT)
+    }
+
+    fn await_removal(&self, frames: u64, patience: Duration) -> abi::tally {
+        let deadline = Instant::now() + patience;
+        while self.tally.load(0).removed < frames && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.tally.load(0)
@@ -176,7 +221,8 @@ fn attach<const N: usize>(
         let knobs = Firmware { hash: true, count: true, queues: 0 }
             .knobs(&Secrets { tag: prefix_tag.unwrap_or(0), hash_key })
             .with(abi::KNOB_PLAY_NIC, prefix_tag.is_some())
-            .with(abi::KNOB_INJECT_IFINDEX, egress);
+            .with(abi::KNOB_INJECT_IFINDEX, egress)
+            .with(abi::KNOB_REPLY_IFINDEX, ingress);
         let loaded = Loader::new(OBJECT, &knobs).load(names)?;
         loaded.maps.table("way_out")?.set(&0u32, &egress)?;
         Xdp::new(loaded.programs[0].as_fd()).attach(ingress as i32, XdpFlags::DRV_MODE)?;

@@ -10,13 +10,13 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use crate::contender::{Contender, Kind};
+use crate::paths::{MIN_FAST_SHARE, Paths};
 use crate::summary::Summary;
-use crate::traffic::{Family, MAX_PREFIXES, Traffic};
+use crate::traffic::{Family, MAX_PREFIXES, Traffic, Transport};
 
 /// shunt's target, in times Linux. It assumes this ceiling, and shrinks with a lower one.
 const TARGET: f64 = 2.5;
 const ASSUMED_CEILING: f64 = 5.0;
-const MIN_FAST_SHARE: f64 = 0.99;
 
 #[derive(Args)]
 pub struct Settings {
@@ -71,9 +71,8 @@ pub fn run(settings: &Settings) -> Result<()> {
         outcomes.push(outcome);
     }
     for contender in &contenders {
-        let share =
-            contender.daemon.as_ref().map(|daemon| daemon.fast_share(&contender.rig.router));
-        if let Some(share) = share.transpose()? {
+        let share = contender.daemon.as_ref().map(|_| Paths::read(&contender.rig.router));
+        if let Some(share) = share.transpose()?.map(Paths::fast_share) {
             println!("{}: {:.3}% on the fast path", contender.kind.name(), share * 100.0);
             ensure!(share >= MIN_FAST_SHARE, "too few packets took the fast path");
         }
@@ -94,7 +93,7 @@ pub fn run(settings: &Settings) -> Result<()> {
 
 fn compare(contenders: &[Contender], family: Family, settings: &Settings) -> Result<Outcome> {
     let Settings { prefixes, flows, rounds, .. } = *settings;
-    let traffic = Traffic { family, flows, first_prefix: 0, prefixes };
+    let traffic = Traffic { family, transport: Transport::Udp, flows, first_prefix: 0, prefixes };
     let turn = Duration::from_millis(settings.milliseconds);
     let mut rates = vec![Vec::new(); contenders.len()];
     let progress = ProgressBar::new(rounds.into());

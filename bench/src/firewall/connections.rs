@@ -1,0 +1,53 @@
+//! Masqueraded connections, opened through Linux before the loop starts.
+
+use std::collections::HashSet;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::rig::Rig;
+use crate::traffic::{Frame, INGRESS_MAC, SENDER_MAC, Segment, Traffic, ipv4_frame};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// What Linux made of each flow's frame.
+pub struct Connections(HashSet<Frame>);
+
+impl Connections {
+    /// Sends each flow's first packet, its reply, and the frame that will circle.
+    pub fn open(rig: &Rig, traffic: &Traffic) -> Result<Self> {
+        let sender = *traffic.ends(0).0.ip();
+        let mac = SENDER_MAC.map(|octet| format!("{octet:02x}")).join(":");
+        rig.router.ip(&format!("neighbour add {sender} lladdr {mac} dev in0"))?;
+
+        let open = |flow| {
+            let (from, to) = traffic.ends(flow);
+            let send = |segment| {
+                let frame = ipv4_frame(INGRESS_MAC, from, to, traffic.transport, segment)?;
+                rig.send(&frame, PATIENCE)?.with_context(|| format!("nothing came through to {to}"))
+            };
+            let (router, outside) = origin(&send(Segment::Opening)?);
+            rig.reply(&ipv4_frame(router, to, outside, traffic.transport, Segment::Answer)?)?;
+            let data = send(Segment::Data)?;
+            let translated = *outside.ip() != sender && origin(&data).1 == outside;
+            ensure!(translated, "Linux did not masquerade the flow to {to}");
+            Ok(data)
+        };
+        (0..traffic.flows).map(open).collect::<Result<_>>().map(Self)
+    }
+
+    /// Fails unless the last turn's last frames are, byte for byte, ones that Linux made.
+    pub fn check(&self, rig: &Rig) -> Result<()> {
+        let wrong = rig.last_loopful().filter(|frame| !self.0.contains(frame)).count();
+        ensure!(wrong == 0, "{wrong} frames were not translated as Linux first did");
+        Ok(())
+    }
+}
+
+/// The source MAC address, IP address and port.
+fn origin(frame: &Frame) -> ([u8; 6], SocketAddrV4) {
+    let address = Ipv4Addr::new(frame[26], frame[27], frame[28], frame[29]);
+    let port = u16::from_be_bytes([frame[34], frame[35]]);
+    (std::array::from_fn(|octet| frame[6 + octet]), SocketAddrV4::new(address, port))
+}

@@ -1,0 +1,39 @@
+//! Which way packets went, by the daemon's own count.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::contender::shunt;
+use crate::namespace::Namespace;
+
+/// Below this, a rate is not the fast path's.
+pub const MIN_FAST_SHARE: f64 = 0.99;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Paths {
+    pub fast: u64,
+    pub slow: u64,
+    pub dropped: u64,
+}
+
+impl Paths {
+    /// The packets so far, over all interfaces.
+    pub fn read(router: &Namespace) -> Result<Self> {
+        let status: Value = serde_json::from_str(&shunt(router, "status --json")?)?;
+        let interfaces = status["interfaces"].as_array().context("status lists no interfaces")?;
+        let total = |path: &str| interfaces.iter().filter_map(|i| i[path].as_u64()).sum();
+        Ok(Self { fast: total("fast"), slow: total("slow"), dropped: total("dropped") })
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            fast: self.fast.saturating_sub(earlier.fast),
+            slow: self.slow.saturating_sub(earlier.slow),
+            dropped: self.dropped.saturating_sub(earlier.dropped),
+        }
+    }
+
+    pub fn fast_share(self) -> f64 {
+        self.fast as f64 / (self.fast + self.slow + self.dropped).max(1) as f64
+    }
+}
