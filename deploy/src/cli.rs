@@ -47,6 +47,11 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// List the firewall's rules with their counters: the kernel's and the fast path's, added
+    Counters {
+        #[command(flatten)]
+        format: Format,
+    },
     /// Say why traffic is not accelerated, or follow one packet through the real programs
     #[command(after_help = crate::packet::SYNTAX)]
     Explain {

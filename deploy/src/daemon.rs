@@ -99,6 +99,7 @@ impl Daemon {
                 Request::Stop => return Ok(Ending::Remove(Some(call))),
                 Request::Sync => call.reply(engine.sync()),
                 Request::Status => call.reply(engine.status()),
+                Request::Counters => call.reply(engine.sync().map(|()| engine.fast_counts())),
                 Request::Plan => call.reply(engine.sync().map(|()| engine.plan())),
                 Request::Trace(packet) => {
                     call.reply(engine.trace(&packet.interface, |mac| packet.frame(mac)))

@@ -20,6 +20,7 @@ fn main() -> ExitCode {
         Command::Sync { format } => commands::sync(format),
         Command::Plan { setup, format } => commands::plan(&setup, format),
         Command::Status { format } => commands::status(format),
+        Command::Counters { format } => commands::counters(format),
         Command::Explain { packet, hook, format } => commands::explain(&packet, hook, format),
         Command::Stop { format } => commands::stop(format),
         Command::Doctor { format } => commands::doctor(format),

@@ -50,6 +50,132 @@ enum source_check {
 	SOURCE_CHECK_LOOSE,
 };
 
+/*
+ * The classifier's image is an array of 64-byte cells, which refer to each other by links. A link
+ * is a cell's index above LINK_KIND_BITS bits of kind.
+ */
+struct cell {
+	__u32 words[16];
+};
+
+#define LINK_KIND_BITS 3
+
+enum link_kind {
+	/* A list of candidates is over. */
+	LINK_END,
+	LINK_CANDIDATE,
+	LINK_PROBE,
+	LINK_ACTION,
+	/* Has the walk's result in place of an index. */
+	LINK_STOP,
+};
+
+/* The result of a walk that met one of its limits. */
+#define WALK_FAILED 0
+
+#define KEY_WORDS 64
+#define CANDIDATE_TESTS 4
+#define PROBE_WORDS 6
+
+/* A test holds if (key[word] & mask) - low <= span. A rule with more tests takes several cells. */
+struct candidate {
+	__u32 masks[CANDIDATE_TESTS];
+	__u32 lows[CANDIDATE_TESTS];
+	__u32 spans[CANDIDATE_TESTS];
+	__u8 words[CANDIDATE_TESTS];
+	/* The lowest rank wins. It rises along a list. */
+	__u32 rank;
+	__u32 on_match;
+	__u32 on_miss;
+};
+
+/* The multiplier of word i in a probe's hash is this to the power i + 1. */
+#define PROBE_MULTIPLIER 0x9e3779b97f4a7c15
+
+/* A bucket is the index of a list's first cell, above one bit for each hash that it may hold. */
+#define BUCKET_TAG_BITS 8
+
+/* One hash table of candidates. */
+struct probe {
+	__u32 masks[PROBE_WORDS];
+	__u8 words[8];
+	/* It rises from one probe to the next. */
+	__u32 least_rank;
+	__u32 next;
+	/* The action if no table has a match. */
+	__u32 otherwise;
+	__u32 first_bucket_cell;
+	__u32 bucket_mask;
+	__u32 unused[3];
+};
+
+/* Where a search starts, and the lowest rank that it takes. */
+struct place {
+	__u32 link;
+	__u32 floor;
+};
+
+enum stack_effect {
+	STACK_KEEP,
+	STACK_PUSH,
+	/* Goes on at the popped place, or with an empty stack at `next`. */
+	STACK_POP,
+	STACK_CLEAR,
+};
+
+/* Sets key[word] to (key[word] & keep) ^ (key[source] & take) ^ flip. */
+struct action {
+	struct place next;
+	struct place pushed;
+	/* Noted in the walk, unless 0. */
+	__u32 counter;
+	__u32 label;
+	__u32 keep;
+	__u32 take;
+	__u32 flip;
+	__u8 word;
+	__u8 source;
+	__u16 stack;
+	__u32 unused[6];
+};
+
+#define WALK_DEPTH 32
+#define WALK_COUNTERS 40
+#define WALK_LABELS 16
+#define WALK_STEPS 65536
+
+/* One packet's way through an image. */
+struct walk {
+	__u32 key[KEY_WORDS];
+	struct place at;
+	__u32 next_probe;
+	__u32 best;
+	__u32 best_rank;
+	__u32 depth;
+	__u32 counted;
+	__u32 labelled;
+	struct place stack[WALK_DEPTH];
+	__u32 counters[WALK_COUNTERS];
+	/* The latest, in a ring. */
+	__u32 labels[WALK_LABELS];
+};
+
+/* Linux's sysctls, in seconds; 0 where it has none. */
+struct connection_timeouts {
+	__u32 tcp_established;
+	__u32 udp;
+	__u32 udp_stream;
+};
+
+/* A TCP connection whose window Linux is to stop checking, by the tuple of either direction. */
+struct handover {
+	struct address source;
+	struct address destination;
+	__u8 source_port[2];
+	__u8 destination_port[2];
+};
+
 enum helper_knob {
 	KNOB_NUDGE_JIFFIES = 0x200,
+	KNOB_HZ,
 };

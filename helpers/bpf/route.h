@@ -62,9 +62,12 @@ static __always_inline const __u32 *flow_destination(const struct flow *flow)
 	return flow_source(flow) + (flow->family == AF_INET ? 1 : 4);
 }
 
+/* Since Linux 6.10; earlier kernels refuse it with a negative result. */
+#define FIB_LOOKUP_MARK (1 << 5)
+
 /* The lookup of ip_route_input_slow() or ip6_route_input(). `fib` starts zeroed. */
 static __always_inline long route_lookup(void *ctx, const struct flow *flow, __u32 ifindex,
-					 struct bpf_fib_lookup *fib)
+					 __u32 mark, struct bpf_fib_lookup *fib)
 {
 	const __be16 *ports = (const __be16 *)&flow->ports;
 
@@ -79,7 +82,15 @@ static __always_inline long route_lookup(void *ctx, const struct flow *flow, __u
 		fib->flowinfo = flow->flowinfo;
 	copy_address(fib->ipv6_src, flow_source(flow), flow->family);
 	copy_address(fib->ipv6_dst, flow_destination(flow), flow->family);
-	return bpf_fib_lookup(ctx, fib, sizeof(*fib), 0);
+	/* The mark goes in where the source address comes out. */
+	if (mark)
+		*(__u32 *)fib->smac = mark;
+	return bpf_fib_lookup(ctx, fib, sizeof(*fib), mark ? FIB_LOOKUP_MARK : 0);
+}
+
+static __always_inline bool route_is_found(long result)
+{
+	return result == BPF_FIB_LKUP_RET_SUCCESS || result == BPF_FIB_LKUP_RET_NO_NEIGH;
 }
 
 /* The neighbour that a lookup chose. Its family can differ from the packet's. `hop` starts zeroed.
@@ -112,14 +123,16 @@ static __always_inline bool hop_is_multipath(const struct hop_key *hop)
 	       bpf_map_lookup_elem(&multipath_hops, &device);
 }
 
-/* Whether fib_validate_source() is sure to accept an IPv4 packet that goes from `in` to `out`. */
+/*
+ * Whether fib_validate_source() is sure to accept an IPv4 packet that goes from `in` to `out`.
+ * `fib` is room to work in.
+ */
 static __always_inline bool source_is_valid(void *ctx, const struct flow *flow, __u32 in, __u32 out,
-					    enum source_check check)
+					    __u32 mark, enum source_check check,
+					    struct bpf_fib_lookup *fib)
 {
 	const __u32 *kind = prefix_lookup(&local_sources, flow_source(flow), AF_INET);
-	struct bpf_fib_lookup fib = {};
 	struct flow reverse;
-	long result;
 
 	if (kind && *kind == SOURCE_OWN_ADDRESS)
 		return false;
@@ -131,8 +144,8 @@ static __always_inline bool source_is_valid(void *ctx, const struct flow *flow, 
 	reverse.ports = flow->ports << 16 | flow->ports >> 16;
 	reverse.family = AF_INET;
 	reverse.protocol = flow->protocol;
-	result = route_lookup(ctx, &reverse, out, &fib);
-	if (result != BPF_FIB_LKUP_RET_SUCCESS && result != BPF_FIB_LKUP_RET_NO_NEIGH)
+	*fib = (struct bpf_fib_lookup){};
+	if (!route_is_found(route_lookup(ctx, &reverse, out, mark, fib)))
 		return false;
-	return check != SOURCE_CHECK_STRICT || fib.ifindex == in;
+	return check != SOURCE_CHECK_STRICT || fib->ifindex == in;
 }

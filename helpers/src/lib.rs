@@ -1,6 +1,7 @@
 //! The mirrors behind the BPF lookups in `bpf/`. Linux stays the only source of truth: a mirror
 //! holds just what no BPF helper tells.
 
+pub mod classifier;
 mod keys;
 mod mirror;
 mod neighbour;

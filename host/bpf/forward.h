@@ -73,11 +73,32 @@ static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *p
 	return REASON_FAST;
 }
 
-static __always_inline enum reason forward(struct xdp_md *ctx, const struct port *port,
-					   struct packet *packet, __u8 family)
+/* The checks that need no table. Fills in `flow`, and says whether the packet is `plain`. */
+static __always_inline enum reason admit(struct xdp_md *ctx, const struct port *port,
+					 struct packet *packet, __u8 family, struct flow *flow,
+					 bool *plain)
 {
 	void *data = frame_start(ctx), *end = frame_end(ctx);
 	const struct prefix *prefix = &packet->prefix;
+	enum reason reason;
+
+	if (unlikely(data + ETH_HLEN > end || !port_is_addressed(port, data)))
+		return REASON_OTHER_MAC;
+
+	flow->family = family;
+	reason = family == AF_INET ? ipv4_admit(data, end, packet, flow)
+				   : ipv6_admit(data, end, packet, flow);
+	if (unlikely(reason))
+		return reason;
+	flow->ports = read_ports(data, end, prefix);
+	*plain = has_ports(prefix) && flow->protocol == prefix->protocol &&
+		 prefix->l4_offset + sizeof(flow->ports) <= ETH_HLEN + packet->length;
+	return KNOB(KNOB_VETH) ? veth_check(ctx, packet, flow) : REASON_FAST;
+}
+
+static __always_inline enum reason forward(struct xdp_md *ctx, const struct port *port,
+					   struct packet *packet, __u8 family)
+{
 	struct cached_route *route;
 	struct cache_pair *pair;
 	enum reason reason;
@@ -88,23 +109,9 @@ static __always_inline enum reason forward(struct xdp_md *ctx, const struct port
 	reason = READ_ONCE(port_family(port, family)->ingress_hold);
 	if (unlikely(reason))
 		return reason;
-	if (unlikely(data + ETH_HLEN > end || !port_is_addressed(port, data)))
-		return REASON_OTHER_MAC;
-
-	flow.family = family;
-	reason = family == AF_INET ? ipv4_admit(data, end, packet, &flow)
-				   : ipv6_admit(data, end, packet, &flow);
+	reason = admit(ctx, port, packet, family, &flow, &plain);
 	if (unlikely(reason))
 		return reason;
-	flow.ports = read_ports(data, end, prefix);
-	plain = has_ports(prefix) && flow.protocol == prefix->protocol &&
-		prefix->l4_offset + sizeof(flow.ports) <= ETH_HLEN + packet->length;
-
-	if (KNOB(KNOB_VETH)) {
-		reason = veth_check(ctx, packet, &flow);
-		if (unlikely(reason))
-			return reason;
-	}
 
 	pair = cache_pair_of(packet);
 	if (unlikely(!pair))
@@ -113,7 +120,7 @@ static __always_inline enum reason forward(struct xdp_md *ctx, const struct port
 	route = &pair->ways[0];
 	if (unlikely(!cache_matches(route, &flow, identity)) &&
 	    !cache_matches(++route, &flow, identity)) {
-		cache_count_miss(packet->now);
+		cache_count_miss(packet->now, KNOB(KNOB_CACHE_BITS));
 		route = cache_victim(pair, identity);
 		reason = resolve(ctx, port, packet, &flow, plain, &route->hop);
 		/* A nudge is for this packet alone. */

@@ -16,6 +16,20 @@ struct hlist_head {
 
 struct nf_hook_entry {
 	void *hook;
+	void *priv;
+};
+
+struct nf_hook_ops {
+	int priority;
+};
+
+struct nft_table {
+	__u64 handle;
+};
+
+struct nft_chain {
+	struct nft_table *table;
+	__u64 handle;
 };
 
 struct nf_hook_entries {

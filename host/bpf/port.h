@@ -27,6 +27,11 @@ struct {
 	__type(value, __u32);
 } egress SEC(".maps");
 
+static __always_inline const struct port *port_at(__u32 slot)
+{
+	return bpf_map_lookup_elem(&ports, &slot);
+}
+
 static __always_inline const struct port *port_find(__u32 ifindex, __u32 *slot)
 {
 #pragma nounroll
@@ -58,6 +63,6 @@ static __always_inline void port_count(__u32 slot, __u64 reason)
 	struct port_stats *stats = bpf_map_lookup_elem(&port_stats, &slot);
 
 	barrier_var(reason);
-	if (stats && reason < REASON_COUNT)
+	if (stats && reason < OUTCOME_COUNT)
 		stats->packets[reason]++;
 }

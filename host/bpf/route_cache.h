@@ -70,19 +70,26 @@ static __always_inline struct cache_pressure *own_cache_pressure(void)
 	return bpf_map_lookup_elem(&cache_pressure, &zero);
 }
 
-static __always_inline struct cache_pair *cache_pair_of(const struct packet *packet)
+/* In a cache that has 1 << `entry_bits` entries for each CPU. */
+static __always_inline __u32 cache_pair_index(__u32 hash, __u64 now, __u32 entry_bits)
 {
 	const struct cache_pressure *pressure = own_cache_pressure();
-	__u32 bits = KNOB(KNOB_CACHE_BITS) - 1;
-	__u32 index = packet->prefix.hash & ((1 << bits) - 1);
+	__u32 bits = entry_bits - 1;
+	__u32 index = hash & ((1 << bits) - 1);
 
-	if (pressure && unlikely(packet->now < pressure->shrunk_until))
+	if (pressure && unlikely(now < pressure->shrunk_until))
 		index %= SHRUNK_PAIRS;
-	index |= bpf_get_smp_processor_id() << bits;
+	return index | bpf_get_smp_processor_id() << bits;
+}
+
+static __always_inline struct cache_pair *cache_pair_of(const struct packet *packet)
+{
+	__u32 index = cache_pair_index(packet->prefix.hash, packet->now, KNOB(KNOB_CACHE_BITS));
+
 	return bpf_map_lookup_elem(&route_cache, &index);
 }
 
-static __always_inline void cache_count_miss(__u64 now)
+static __always_inline void cache_count_miss(__u64 now, __u32 entry_bits)
 {
 	struct cache_pressure *pressure = own_cache_pressure();
 	__u32 lifetime = now >> KNOB(KNOB_CACHE_JIFFY_BITS);
@@ -91,7 +98,7 @@ static __always_inline void cache_count_miss(__u64 now)
 		return;
 	if (pressure->lifetime != lifetime)
 		*pressure = (struct cache_pressure){.lifetime = lifetime};
-	if (++pressure->fills >> KNOB(KNOB_CACHE_BITS))
+	if (++pressure->fills >> entry_bits)
 		pressure->shrunk_until = now + (SHRUNK_LIFETIMES << KNOB(KNOB_CACHE_JIFFY_BITS));
 }
 
@@ -118,10 +125,15 @@ static __always_inline bool cache_matches(const struct cached_route *entry, cons
 	return !difference;
 }
 
+static __always_inline bool cache_is_current(const struct cached_route *entry, __u64 identity)
+{
+	return !((entry->identity ^ identity) >> 32);
+}
+
 /* The first way, unless that is in use: then the second, so that a full cache keeps half. */
 static __always_inline struct cached_route *cache_victim(struct cache_pair *pair, __u64 identity)
 {
-	return (pair->ways[0].identity ^ identity) >> 32 ? &pair->ways[0] : &pair->ways[1];
+	return cache_is_current(&pair->ways[0], identity) ? &pair->ways[1] : &pair->ways[0];
 }
 
 /* Completes an entry whose hop is filled in. */

@@ -33,18 +33,34 @@ static __always_inline struct net *own_namespace(void)
 	return BPF_CORE_READ(task, nsproxy, net_ns);
 }
 
+static __always_inline void name_hook(struct nf_hook_entry *entry, struct nf_hook_ops *operations,
+				      struct survey_hook *out)
+{
+	__u64 function = (__u64)BPF_CORE_READ(entry, hook);
+	struct nft_chain *chain = BPF_CORE_READ(entry, priv);
+
+	bpf_snprintf((char *)out->function, SURVEY_NAME_SIZE, "%ps", &function, sizeof(function));
+	out->priority = BPF_CORE_READ(operations, priority);
+	if (bpf_core_type_exists(struct nft_chain)) {
+		out->table_handle = BPF_CORE_READ(chain, table, handle);
+		out->chain_handle = BPF_CORE_READ(chain, handle);
+	}
+}
+
 static __noinline void name_hooks(struct nf_hook_entries *entries, struct survey_hooks *out)
 {
 	__u64 count = entries ? BPF_CORE_READ(entries, num_hook_entries) : 0;
-	void *entry = (void *)entries + bpf_core_field_offset(struct nf_hook_entries, hooks);
+	__u64 entry_size = bpf_core_type_size(struct nf_hook_entry);
+	void *first = (void *)entries + bpf_core_field_offset(struct nf_hook_entries, hooks);
+	/* nf_hook_entries_get_hook_ops() */
+	struct nf_hook_ops **all_operations = first + count * entry_size;
 
 	out->count = count;
 	for (__u64 i = 0; i < SURVEY_MAX_HOOKS && i < count; i++) {
-		__u64 function = (__u64)BPF_CORE_READ((struct nf_hook_entry *)entry, hook);
+		struct nf_hook_ops *operations;
 
-		bpf_snprintf((char *)out->names[i], SURVEY_NAME_SIZE, "%ps", &function,
-			     sizeof(function));
-		entry += bpf_core_type_size(struct nf_hook_entry);
+		bpf_probe_read_kernel(&operations, sizeof(operations), all_operations + i);
+		name_hook(first + i * entry_size, operations, &out->hooks[i]);
 	}
 }
 

@@ -2,6 +2,7 @@
 #include "nic/bpf/count.h"
 #include "nic/bpf/hash.h"
 #include "monitor-primitive/bpf/sketch.h"
+#include "host/bpf/filter.h"
 #include "host/bpf/forward.h"
 #include "host/bpf/guard.h"
 #include "host/bpf/prefix.h"
@@ -29,8 +30,26 @@ static __always_inline enum reason why_not_routable(struct xdp_md *ctx)
 	return REASON_NOT_IP;
 }
 
+/* Out of line, so that its stack and the filter's do not add up. */
+static __noinline enum reason forward_unfiltered(struct xdp_md *ctx, const struct port *port,
+						 struct packet *packet)
+{
+	return packet->prefix.flags & PREFIX_IPV4 ? forward(ctx, port, packet, AF_INET)
+						  : forward(ctx, port, packet, AF_INET6);
+}
+
+static __always_inline enum reason route_family(struct xdp_md *ctx, const struct port *port,
+						struct packet *packet, __u8 family, bool filters)
+{
+	if (!filters)
+		return forward(ctx, port, packet, family);
+	if (!(READ_ONCE(port_family(port, family)->flags) & ROUTE_FILTERED))
+		return forward_unfiltered(ctx, port, packet);
+	return family == AF_INET ? filter_ipv4(ctx, port, packet) : filter_ipv6(ctx, port, packet);
+}
+
 static __always_inline enum reason route(struct xdp_md *ctx, const struct port *port,
-					 struct packet *packet)
+					 struct packet *packet, bool filters)
 {
 	const struct prefix *prefix = &packet->prefix;
 	enum reason reason;
@@ -45,13 +64,13 @@ static __always_inline enum reason route(struct xdp_md *ctx, const struct port *
 		return reason;
 
 	if (prefix->flags & PREFIX_IPV4)
-		return KNOB(KNOB_ROUTE_IPV4) ? forward(ctx, port, packet, AF_INET)
+		return KNOB(KNOB_ROUTE_IPV4) ? route_family(ctx, port, packet, AF_INET, filters)
 					     : REASON_FORWARDING_OFF;
-	return KNOB(KNOB_ROUTE_IPV6) ? forward(ctx, port, packet, AF_INET6) : REASON_FORWARDING_OFF;
+	return KNOB(KNOB_ROUTE_IPV6) ? route_family(ctx, port, packet, AF_INET6, filters)
+				     : REASON_FORWARDING_OFF;
 }
 
-SEC("xdp")
-int shunt_xdp(struct xdp_md *ctx)
+static __always_inline int pipeline(struct xdp_md *ctx, bool filters)
 {
 	struct packet packet = {.verdict = XDP_PASS};
 	enum reason reason = REASON_FAST;
@@ -80,9 +99,22 @@ int shunt_xdp(struct xdp_md *ctx)
 	if (unlikely(!port))
 		return XDP_PASS;
 	if (likely(!reason))
-		reason = route(ctx, port, &packet);
+		reason = route(ctx, port, &packet, filters);
 	port_count(packet.slot, reason);
 	return packet.verdict;
+}
+
+SEC("xdp")
+int shunt_xdp(struct xdp_md *ctx)
+{
+	return pipeline(ctx, false);
+}
+
+/* Not a knob, since the filter's mere presence would cost a plain router registers. */
+SEC("xdp")
+int shunt_xdp_rules(struct xdp_md *ctx)
+{
+	return pipeline(ctx, true);
 }
 
 char host_license[] SEC("license") = "Dual MIT/GPL";

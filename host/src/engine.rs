@@ -1,6 +1,6 @@
 //! Keeps the deployment in step with the kernel.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use crate::deploy::{Pipeline, Trace};
 use crate::introspect::{Depth, Watcher};
 use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
-use crate::{Error, Graph, Options, Plan, Result, Snapshot, Status};
+use crate::{Error, FastCounts, Graph, Options, Plan, Result, Snapshot, Status};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often to look whether a scan of the routes has ended.
@@ -21,13 +21,13 @@ const CARD_READ_INTERVAL: Duration = Duration::from_secs(1);
 /// The plan for the configuration as it stands. Changes nothing.
 pub fn plan(options: &Options) -> Result<Plan> {
     Kernel::probe()?;
-    let graph = build_graph(&read_configuration()?.snapshot, options);
+    let graph = build_graph(&read_configuration()?.snapshot, None, options);
     options.check(&graph)?;
     Ok(Plan::build(&graph, options, &Default::default()))
 }
 
-fn build_graph(snapshot: &Snapshot, options: &Options) -> Graph {
-    let mut graph = Graph::build(snapshot);
+fn build_graph(snapshot: &Snapshot, before: Option<&Graph>, options: &Options) -> Graph {
+    let mut graph = Graph::rebuild(snapshot, before);
     options.nic.inspect(|nic| graph.assume_nic(nic));
     graph
 }
@@ -113,7 +113,7 @@ impl Engine {
 
     /// Call [`Engine::step`] when one of these is readable, or [`Engine::patience`] has passed.
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.watcher.fds()
+        self.watcher.fds().chain([self.pipeline.connections.as_fd()])
     }
 
     pub fn patience(&self) -> Duration {
@@ -127,6 +127,7 @@ impl Engine {
             self.next_card_read = Instant::now() + CARD_READ_INTERVAL;
             self.pipeline.collect_from_cards();
         }
+        self.pipeline.connections.hand_over()?;
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };
         self.catch_up(depth).map(drop)
     }
@@ -145,7 +146,7 @@ impl Engine {
             let snapshot = &self.watcher.snapshot;
             let incomplete = snapshot.routes.incomplete || snapshot.firewall.incomplete;
             if forced_rounds == 0 && !incomplete {
-                return Ok(());
+                return self.pipeline.connections.hand_over();
             }
             if self.catch_up(Depth::Everything)? {
                 forced_rounds =
@@ -180,7 +181,7 @@ impl Engine {
         let refresh = self.watcher.refresh(depth)?;
         let replan = std::mem::take(&mut self.unsettled) || refresh.snapshot_changed;
         if replan {
-            self.graph = build_graph(&self.watcher.snapshot, &self.options);
+            self.graph = build_graph(&self.watcher.snapshot, Some(&self.graph), &self.options);
             self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
             self.pipeline.fill_tables(&self.graph)?;
         }
@@ -205,7 +206,13 @@ impl Engine {
             flows: self.pipeline.flows()?,
             netlink_overruns: self.watcher.overruns,
             route_scans: self.watcher.route_scans(),
+            slow_rules: self.pipeline.rules.slow_rules(),
         })
+    }
+
+    /// What the fast path has added to the rules' counters.
+    pub fn fast_counts(&self) -> FastCounts {
+        self.pipeline.rules.counts()
     }
 
     /// The way of the frame that `make_frame` builds from the MAC address of `interface`, through

@@ -3,11 +3,13 @@
 //!
 //! [`Snapshot`] → [`Graph`] → [`Plan`] are pure functions. [`Engine`] runs them on every change.
 
+mod counting;
 mod deploy;
 mod dispatcher;
 mod engine;
 mod error;
 mod family;
+pub mod firewall;
 pub mod graph;
 mod introspect;
 mod netlink;
@@ -18,6 +20,7 @@ pub mod snapshot;
 mod sockopt;
 mod status;
 
+pub use counting::{FastCounts, NamedCount, RuleCount, RuleCounts, Split};
 pub use deploy::{Trace, leftovers, remove_leftovers};
 pub use engine::{Engine, plan};
 pub use error::{Error, Result};
@@ -27,6 +30,6 @@ pub use placement::{Options, Plan};
 pub use reason::Reason;
 pub use shunt_monitor::{Count, Counters};
 pub use snapshot::Snapshot;
-pub use status::{InterfaceStatus, Status};
+pub use status::{InterfaceStatus, SlowRule, Status};
 
 shunt_loader::include_abi!();

@@ -49,7 +49,7 @@ reasons! {
     IngressDevice = REASON_INGRESS_DEVICE, "ingress-device",
         "the interface's type or set-up keeps its frames with Linux";
     Firewall = REASON_FIREWALL, "firewall",
-        "a netfilter rule, policy or hook could touch the packet";
+        "a netfilter rule or hook that only Linux can apply";
     Ipvs = REASON_IPVS, "ipvs",
         "IPVS is in use";
     Ipsec = REASON_IPSEC, "ipsec",
@@ -96,6 +96,12 @@ reasons! {
         "the drivers cannot pass an XDP frame between these interfaces";
     Padding = REASON_PADDING, "padding",
         "the frame must change its length, which it cannot in a shared hook";
+    ConntrackState = REASON_CONNTRACK_STATE, "conntrack-state",
+        "conntrack must see it: a new or closing connection, a fragment, or neither TCP nor UDP";
+    ConntrackHandover = REASON_CONNTRACK_HANDOVER, "conntrack-handover",
+        "Linux still checks this TCP connection's window";
+    ConntrackExtension = REASON_CONNTRACK_EXTENSION, "conntrack-extension",
+        "the connection has a helper, accounting, a timeout policy or a flowtable";
 }
 
 impl fmt::Display for Reason {

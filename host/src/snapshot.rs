@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use ipnet::IpNet;
 use shunt_helpers::Hop;
 
+use crate::firewall::{InterfaceName, Ruleset};
 use crate::{Family, PerFamily};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -35,6 +36,15 @@ impl Snapshot {
             || (family == Family::Ipv4 && self.helper_skews_multipath)
     }
 
+    /// Whether an address has one route, whoever asks and however.
+    pub fn routes_are_unambiguous(&self, family: Family) -> bool {
+        let confs = self.links.iter().filter_map(|link| link.conf[family]);
+        self.routes.multipath_hops[family].is_empty()
+            && self.grouped_hops.is_empty()
+            && !self.rules.iter().any(|rule| rule.family == family && rule.selects)
+            && !confs.chain([self.sysctls.all[family]]).any(|conf| conf.skips_dead_links)
+    }
+
     /// `IN_DEV_RX_REDIRECTS()`, and the test in `rt6_do_redirect()`.
     pub fn accepts_redirects(&self, link: &Link, family: Family) -> bool {
         let all = self.sysctls.all[family].accept_redirects;
@@ -50,6 +60,8 @@ impl Snapshot {
 pub struct Link {
     pub ifindex: u32,
     pub name: String,
+    /// As rules see it, which need not be text.
+    pub raw_name: InterfaceName,
     /// `None` for a physical device.
     pub kind: Option<String>,
     /// `None` unless the link is Ethernet.
@@ -113,6 +125,8 @@ pub struct Conf {
     pub send_redirects: bool,
     pub accept_redirects: bool,
     pub accepts_advertisements: bool,
+    /// `ignore_routes_with_linkdown`
+    pub skips_dead_links: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -172,6 +186,8 @@ pub struct Sysctls {
     pub all: PerFamily<Conf>,
     pub multipath_hash_policy: PerFamily<u32>,
     pub ip_forward_use_pmtu: bool,
+    /// Conntrack's, in seconds: for established TCP, for UDP, and for a UDP stream.
+    pub connection_timeouts: [u32; 3],
 }
 
 /// A policy routing rule. The kernel evaluates it; these are the traits that matter around that.
@@ -182,6 +198,8 @@ pub struct Rule {
     pub matches_ports: bool,
     pub matches_mark: bool,
     pub suppresses: bool,
+    /// It does more than look every packet up in one table.
+    pub selects: bool,
     pub unknown_attribute: Option<u16>,
 }
 
@@ -217,23 +235,27 @@ pub enum Quirk {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Firewall {
-    /// Base chains on a forwarded packet's way that have a rule or a policy other than accept.
-    pub chains: Vec<Chain>,
-    /// Every kernel function registered on that way.
-    pub hooks: PerFamily<Vec<(HookPoint, String)>>,
+    pub rules: Ruleset,
+    /// Every kernel function on a forwarded packet's way, in order.
+    pub hooks: PerFamily<Vec<Hook>>,
     /// The rules kept changing while they were read.
     pub incomplete: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Chain {
-    pub legacy: bool,
-    /// `None` for a chain that sees both.
-    pub family: Option<Family>,
-    pub table: String,
-    pub name: String,
+pub struct Hook {
     pub point: HookPoint,
-    pub has_rules: bool,
+    pub function: String,
+    pub priority: i32,
+    /// Of an nftables chain's table, and its own, where the kernel shows them.
+    pub handles: Option<(u64, u64)>,
+}
+
+impl Hook {
+    pub fn is_nftables(&self) -> bool {
+        ["nft_do_chain_ipv4", "nft_do_chain_ipv6", "nft_do_chain_inet"]
+            .contains(&self.function.as_str())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -249,6 +271,10 @@ impl HookPoint {
     /// The hooks of IPv4 and IPv6 that a forwarded packet crosses, with their `NF_INET_` numbers.
     pub(crate) const FORWARDING: [(Self, u32); 3] =
         [(Self::Prerouting, 0), (Self::Forward, 2), (Self::Postrouting, 4)];
+
+    pub(crate) fn of_number(number: u32) -> Option<Self> {
+        Self::FORWARDING.iter().find(|hook| hook.1 == number).map(|hook| hook.0)
+    }
 
     pub fn name(self) -> &'static str {
         match self {

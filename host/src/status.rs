@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::firewall::Ruling;
 use crate::graph::Obstacle;
 use crate::placement::{Hook, Offload};
 use crate::{Counters, Reason};
@@ -18,6 +19,15 @@ pub struct Status {
     /// How often the kernel dropped announcements, and how often the routes were read in full.
     pub netlink_overruns: u64,
     pub route_scans: u64,
+    /// The rules that have sent the most packets to Linux.
+    pub slow_rules: Vec<SlowRule>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlowRule {
+    #[serde(flatten)]
+    pub ruling: Ruling,
+    pub packets: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +39,8 @@ pub struct InterfaceStatus {
     pub instructions: Option<u32>,
     pub left_to_linux: Option<Obstacle>,
     pub fast: u64,
+    /// Those of the fast ones that a rule dropped.
+    pub dropped: u64,
     pub slow: u64,
     pub slow_by_reason: BTreeMap<Reason, u64>,
 }

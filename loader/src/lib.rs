@@ -2,17 +2,21 @@
 
 mod definition;
 mod error;
+mod inner;
 mod knobs;
 mod load;
 mod program;
+mod ring;
 mod shared;
 mod table;
 
 pub use definition::{MapDefinition, program_names};
 pub use error::{Error, Result};
+pub use inner::InnerArray;
 pub use knobs::Knobs;
 pub use load::{Loaded, Loader, Maps};
 pub use program::{Program, time_programs};
+pub use ring::Ring;
 pub use shared::SharedArray;
 pub use table::Table;
 

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use bytemuck::Pod;
 use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel};
 
-use crate::{Error, Knobs, Program, Result, SharedArray, Table};
+use crate::{Error, Knobs, Program, Result, Ring, SharedArray, Table};
 
 thread_local! {
     static LOG: RefCell<String> = const { RefCell::new(String::new()) };
@@ -19,13 +19,19 @@ pub struct Maps(BTreeMap<String, MapHandle>);
 
 impl Maps {
     pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
-        let map = MapHandle::try_from(self.get(name)?)
-            .map_err(|cause| Error::Map { map: name.into(), cause })?;
-        Table::new(map)
+        Table::new(self.duplicate(name)?)
+    }
+
+    pub fn ring<T: Pod>(&self, name: &str) -> Result<Ring<T>> {
+        Ring::new(self.duplicate(name)?)
     }
 
     pub fn shared<T: Pod>(&self, name: &str) -> Result<SharedArray<T>> {
         SharedArray::new(self.get(name)?)
+    }
+
+    fn duplicate(&self, name: &str) -> Result<MapHandle> {
+        MapHandle::try_from(self.get(name)?).map_err(|cause| Error::Map { map: name.into(), cause })
     }
 
     fn get(&self, name: &str) -> Result<&MapHandle> {

@@ -32,6 +32,14 @@ impl<T: Pod> SharedArray<T> {
         Ok(Self { memory, entry: PhantomData })
     }
 
+    /// Stores `values` from `index` on, in no order; for an array that no program sees yet.
+    pub(crate) fn fill(&self, index: usize, values: &[T]) {
+        let words = bytemuck::cast_slice::<T, u8>(values).chunks_exact(WORD);
+        for (word, bytes) in self.words_of(index, values.len()).zip(words) {
+            word.store(pod_read_unaligned(bytes), Ordering::Relaxed);
+        }
+    }
+
     /// Stores the words of `value` from first to last.
     pub fn store(&self, index: usize, value: &T) {
         for (word, bytes) in self.words(index).zip(bytes_of(value).chunks_exact(WORD)) {
@@ -49,12 +57,16 @@ impl<T: Pod> SharedArray<T> {
     }
 
     fn words(&self, index: usize) -> impl Iterator<Item = &AtomicU64> {
+        self.words_of(index, 1)
+    }
+
+    fn words_of(&self, index: usize, entries: usize) -> impl Iterator<Item = &AtomicU64> {
         // SAFETY: the mapping is page-aligned, lives as long as `self`, and is reached only
         // through these atomics.
         let all: &[AtomicU64] = unsafe {
             std::slice::from_raw_parts(self.memory.as_mut_ptr().cast(), self.memory.len() / WORD)
         };
         let length = size_of::<T>() / WORD;
-        all[index * length..][..length].iter()
+        all[index * length..][..entries * length].iter()
     }
 }

@@ -7,17 +7,18 @@ const NIC_MAP: &str = "nic_counters";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     pub packets: u64,
-    /// Of whole frames, without the frame check sequence.
+
     pub bytes: u64,
 }
 
 impl Count {
-    fn add(&mut self, counter: &abi::counter) {
+    pub fn add(&mut self, counter: &abi::counter) {
         self.packets = self.packets.wrapping_add(counter.packets);
         self.bytes = self.bytes.wrapping_add(counter.bytes);
     }
 }
 
+/// The bytes are those of whole frames, without the frame check sequence.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     pub all: Count,

@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Serialize;
+use shunt_host::firewall::Ruling;
 use shunt_host::graph::Obstacle;
 use shunt_host::placement::{Attach, Hook};
-use shunt_host::{Engine, Options, Plan, Reason, Status, Trace};
+use shunt_host::{Engine, Options, Plan, Reason, SlowRule, Status, Trace};
 
 use crate::cli::Format;
 use crate::control::{Client, Request};
@@ -27,6 +28,8 @@ struct Explanation {
     obstacles: Vec<Located>,
     /// Packets that have gone to Linux, on all interfaces.
     slow_by_reason: BTreeMap<Reason, u64>,
+    /// The rules that have sent the most of them.
+    slow_rules: Vec<SlowRule>,
 }
 
 #[derive(Serialize)]
@@ -51,14 +54,14 @@ impl Explanation {
         let mut slow_by_reason = BTreeMap::new();
         let Some(client) = Client::connect()? else {
             let obstacles = locate(shunt_host::plan(options)?);
-            return Ok(Self { daemon: false, obstacles, slow_by_reason });
+            return Ok(Self { daemon: false, obstacles, slow_by_reason, slow_rules: Vec::new() });
         };
         let obstacles = locate(client.call(Request::Plan)?);
         let status: Status = super::daemon()?.call(Request::Status)?;
         for (reason, packets) in status.interfaces.into_iter().flat_map(|i| i.slow_by_reason) {
             *slow_by_reason.entry(reason).or_default() += packets;
         }
-        Ok(Self { daemon: true, obstacles, slow_by_reason })
+        Ok(Self { daemon: true, obstacles, slow_by_reason, slow_rules: status.slow_rules })
     }
 
     fn describe(&self) -> Vec<String> {
@@ -87,11 +90,18 @@ impl Explanation {
         slow.sort_by_key(|&(_, &packets)| std::cmp::Reverse(packets));
         let rows: Vec<_> =
             slow.iter().map(|(r, n)| [grouped(**n), r.to_string(), r.meaning().into()]).collect();
-        if !rows.is_empty() {
-            sections.push(
-                [vec!["Packets that have gone to Linux:".into()], table("  ", &[0], &rows)]
-                    .concat(),
-            );
+        let of_rules: Vec<_> = self
+            .slow_rules
+            .iter()
+            .map(|slow| [grouped(slow.packets), slow.ruling.to_string()])
+            .collect();
+        for (title, lines) in [
+            ("Packets that have gone to Linux:", table("  ", &[0], &rows)),
+            ("The rules that sent them there:", table("  ", &[0], &of_rules)),
+        ] {
+            if !lines.is_empty() {
+                sections.push([vec![title.into()], lines].concat());
+            }
         }
         sections.join(&String::new())
     }
@@ -134,6 +144,10 @@ struct Way {
     path: &'static str,
     reason: Option<Reason>,
     egress: Option<String>,
+    /// On the fast path, by the last of `rules`.
+    dropped: bool,
+    /// What ended its way through each base chain, in order.
+    rules: Vec<Ruling>,
     /// In hexadecimal, as it leaves or as Linux gets it.
     frame: String,
     /// What in the configuration can be behind `reason`.
@@ -153,8 +167,11 @@ impl Way {
             }
         };
         let mut obstacles = locate(plan);
+        // The walk has then named the very rule.
+        let by_rule = trace.rules.last().is_some_and(|ruling| ruling.because.is_some());
         obstacles.retain(|located| {
-            Some(located.obstacle.reason) == trace.reason
+            !by_rule
+                && Some(located.obstacle.reason) == trace.reason
                 && (located.scope != Scope::Ingress || located.interface.as_ref() == Some(&ingress))
         });
         let path = if trace.reason.is_none() { "fast" } else { "slow" };
@@ -162,12 +179,23 @@ impl Way {
             path,
             reason: trace.reason,
             egress: trace.egress,
+            dropped: trace.dropped,
+            rules: trace.rules,
             frame: hex::encode(trace.frame),
             obstacles,
         })
     }
 
     fn describe(&self) -> Vec<String> {
+        let mut lines = self.verdict();
+        lines.extend(self.rules.iter().map(|ruling| format!("  {ruling}")));
+        lines
+    }
+
+    fn verdict(&self) -> Vec<String> {
+        if self.dropped {
+            return vec!["is dropped on the fast path".into()];
+        }
         if let Some(reason) = self.reason {
             let verdict = format!("goes to Linux untouched ({reason}): {}", reason.meaning());
             return [verdict]

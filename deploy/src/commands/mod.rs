@@ -1,5 +1,6 @@
 //! The commands that report, or that talk to the daemon.
 
+mod counters;
 mod doctor;
 mod explain;
 mod plan;
@@ -9,6 +10,7 @@ mod stop;
 use anyhow::{Result, bail};
 use shunt_host::Error;
 
+pub use counters::counters;
 pub use doctor::doctor;
 pub use explain::explain;
 pub use plan::plan;

@@ -11,7 +11,7 @@ pub fn status(format: Format) -> Result<()> {
 
 fn describe(status: &Status) -> Vec<String> {
     let mut interfaces =
-        vec![["interface", "hook", "offload", "fast", "slow", ""].map(String::from)];
+        vec![["interface", "hook", "offload", "fast", "dropped", "slow", ""].map(String::from)];
     interfaces.extend(status.interfaces.iter().map(interface_row));
 
     let counters = &status.counters;
@@ -26,23 +26,31 @@ fn describe(status: &Status) -> Vec<String> {
         classes.map(|(name, count)| [name.into(), grouped(count.packets), grouped(count.bytes)]),
     );
 
-    let mut lines = table("", &[3, 4], &interfaces);
+    let mut lines = table("", &[3, 4, 5], &interfaces);
     lines.push(String::new());
     lines.extend(table("", &[1, 2], &traffic));
     lines.extend([String::new(), format!("about {} flows", grouped(status.flows))]);
     lines
 }
 
-fn interface_row(interface: &InterfaceStatus) -> [String; 6] {
+fn interface_row(interface: &InterfaceStatus) -> [String; 7] {
     let name = interface.name.clone();
     let Some((hook, offload)) = interface.hook.zip(interface.offload) else {
         let why = interface.left_to_linux.as_ref().map(ToString::to_string).unwrap_or_default();
-        return [name, "-".into(), "-".into(), "-".into(), "-".into(), why];
+        return [name, "-".into(), "-".into(), "-".into(), "-".into(), "-".into(), why];
     };
     let mut reasons = Vec::from_iter(&interface.slow_by_reason);
     reasons.sort_by_key(|&(_, &packets)| std::cmp::Reverse(packets));
     let reasons: Vec<_> =
         reasons.iter().map(|(reason, n)| format!("{reason} {}", grouped(**n))).collect();
     let (fast, slow) = (grouped(interface.fast), grouped(interface.slow));
-    [name, hook.to_string(), offload.to_string(), fast, slow, reasons.join("; ")]
+    [
+        name,
+        hook.to_string(),
+        offload.to_string(),
+        fast,
+        grouped(interface.dropped),
+        slow,
+        reasons.join("; "),
+    ]
 }

@@ -21,6 +21,8 @@ pub enum Request {
     Sync,
     Status,
     Plan,
+    Counters,
+
     Trace(Packet),
     Stop,
 }

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use shunt_loader::Program;
 
 use super::xdp::{self, Side};
-use super::{CONTROL_MAP, PROGRAM_NAME};
+use super::{CONTROL_MAP, PROGRAM_NAMES};
 use crate::error::Doing;
 use crate::introspect::link_message;
 use crate::netlink::{Socket, errno};
@@ -23,16 +23,17 @@ struct Leftover {
 fn find() -> Result<Vec<Leftover>> {
     probe::require_privileges()?;
     let links = Socket::route().and_then(|mut socket| link_message::dump(&mut socket));
-    let named =
-        |id: Option<u32>, name| Program::from_id(id?).ok().filter(|program| program.name == name);
+    let named = |id: Option<u32>, names: &[&str]| {
+        Program::from_id(id?).ok().filter(|program| names.contains(&program.name.as_str()))
+    };
     let all = links.doing("read the interfaces")?.into_iter().map(|message| Leftover {
-        on_host: named(message.native_program, PROGRAM_NAME),
-        on_card: named(message.offloaded_program, shunt_nic::PROGRAM_NAME),
-        in_dispatcher: named(message.native_program, dispatcher::NAME)
+        on_host: named(message.native_program, &PROGRAM_NAMES),
+        on_card: named(message.offloaded_program, &[shunt_nic::PROGRAM_NAME]),
+        in_dispatcher: named(message.native_program, &[dispatcher::NAME])
             .and_then(|_| dispatcher::members(message.link.ifindex))
             .into_iter()
             .flatten()
-            .filter_map(|id| named(Some(id), PROGRAM_NAME))
+            .filter_map(|id| named(Some(id), &PROGRAM_NAMES))
             .collect(),
         link: message.link,
     });

@@ -8,9 +8,12 @@ use shunt_nic::Firmware;
 
 use super::CONTROL_MAP;
 use super::attachments::Attachments;
+use super::connections::Connections;
 use super::ports::{self, PortTable};
 use super::programs::Programs;
+use super::rules::RuleImage;
 use super::variant::Variant;
+use crate::firewall::Ruling;
 use crate::graph::Port;
 use crate::placement::{Hook, InterfacePlan, Refusals};
 use crate::probe::Kernel;
@@ -23,6 +26,8 @@ pub struct Pipeline {
     ports: PortTable,
     routes: RouteMirror,
     neighbours: NeighbourMirror,
+    pub rules: RuleImage,
+    pub connections: Connections,
     control: SharedArray<abi::control>,
     attachments: Attachments,
     hz: u64,
@@ -37,6 +42,10 @@ pub struct Trace {
     pub egress: Option<String>,
     /// As it left, or as Linux got it.
     pub frame: Vec<u8>,
+    /// A rule dropped it on the fast path.
+    pub dropped: bool,
+    /// What ended its way through each base chain, in order.
+    pub rules: Vec<Ruling>,
 }
 
 impl Pipeline {
@@ -47,6 +56,8 @@ impl Pipeline {
             ports: PortTable::open(&programs.maps)?,
             routes: RouteMirror::open(&programs.maps)?,
             neighbours: NeighbourMirror::open(&programs.maps)?,
+            rules: RuleImage::open(&programs.maps, kernel.cpus)?,
+            connections: Connections::open(&programs.maps)?,
             control: programs.maps.shared(CONTROL_MAP)?,
             attachments: Attachments::default(),
             hz: kernel.hz,
@@ -60,11 +71,14 @@ impl Pipeline {
             Variant { routes: PerFamily::from_fn(|_| true), veth: true, ..Default::default() };
         let firmware = Some(Firmware { hash: true, count: true, queues: 0 });
         self.programs.get(fused)?;
+        self.programs.get(Variant { filters: true, tracks: true, ..fused })?;
         self.programs.get(Variant { firmware, emulated: true, ..fused }).map(drop)
     }
 
     pub fn fill_tables(&mut self, graph: &Graph) -> Result<()> {
         self.routes.replace(&graph.tables)?;
+        self.connections.set_timeouts(graph.connection_timeouts)?;
+        self.rules.replace(&graph.filter)?;
         self.ports.replace(graph)
     }
 
@@ -131,6 +145,7 @@ impl Pipeline {
             instructions: attached.map(|program| program.instructions),
             left_to_linux: plan.left_to_linux.clone(),
             fast: paths.fast,
+            dropped: paths.dropped,
             slow: paths.slow.values().sum(),
             slow_by_reason: paths.slow,
         })
@@ -152,12 +167,16 @@ impl Pipeline {
             (maps.table("port_stats")?, maps.table::<u32, u32>("dry_run_egress")?);
         let paths = self.ports.slot(plan.ifindex).map(|slot| ports::read_paths(&stats, slot));
         let paths = paths.transpose()?.unwrap_or_default();
+        let rules = self.rules.rulings(&maps)?;
+        let mut trace =
+            Trace { reason: None, egress: None, frame, dropped: paths.dropped > 0, rules };
         if paths.fast == 0 {
-            let reason = paths.slow.into_keys().next().unwrap_or(Reason::IngressDevice);
-            return Ok(Trace { reason: Some(reason), egress: None, frame });
+            trace.reason = Some(paths.slow.into_keys().next().unwrap_or(Reason::IngressDevice));
+        } else if !trace.dropped {
+            let slot = way_out.get(&0)?;
+            let egress = graph.ports.iter().find(|port| self.ports.slot(port.link.ifindex) == slot);
+            trace.egress = egress.map(|port| port.link.name.clone());
         }
-        let slot = way_out.get(&0)?;
-        let egress = graph.ports.iter().find(|port| self.ports.slot(port.link.ifindex) == slot);
-        Ok(Trace { reason: None, egress: egress.map(|port| port.link.name.clone()), frame })
+        Ok(trace)
     }
 }

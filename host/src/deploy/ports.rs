@@ -19,6 +19,8 @@ pub struct PortTable {
 #[derive(Debug, Clone, Default)]
 pub struct Paths {
     pub fast: u64,
+    /// Among the fast ones.
+    pub dropped: u64,
     pub slow: BTreeMap<Reason, u64>,
 }
 
@@ -81,8 +83,10 @@ pub fn read_paths(stats: &Table<u32, abi::port_stats>, slot: u32) -> Result<Path
     let cpus = stats.get_per_cpu(&slot)?;
     let total = |code: usize| cpus.iter().map(|cpu| cpu.packets[code]).sum::<u64>();
     let slow = Reason::ALL.into_iter().map(|reason| (reason, total(reason as usize)));
+    let dropped = total(abi::REASON_DROPPED as usize);
     Ok(Paths {
-        fast: total(abi::REASON_FAST as usize),
+        fast: total(abi::REASON_FAST as usize) + dropped,
+        dropped,
         slow: slow.filter(|&(_, packets)| packets > 0).collect(),
     })
 }
@@ -91,15 +95,20 @@ fn encode(graph: &Graph, port: &Port) -> abi::port {
     let family = |family: Family| {
         let routing = port.routing[family];
         let code = |hold: Option<&Obstacle>| hold.map_or(0, |obstacle| obstacle.reason as u8);
+        let hold = code(graph.ingress_hold(port, family));
+        let filtered = hold == 0 && graph.filter.headers[family].is_some();
         abi::port_family {
             mtu: routing.mtu.try_into().unwrap_or(u16::MAX),
-            ingress_hold: code(graph.ingress_hold(port, family)),
+            ingress_hold: if filtered { Reason::CatchingUp as u8 } else { hold },
             egress_hold: code(port.egress_hold(family)),
             flags: bits([
                 (routing.port_rules, abi::ROUTE_PORT_RULES),
                 (routing.opaque_multipath, abi::ROUTE_OPAQUE_MULTIPATH),
                 (routing.sends_redirects, abi::ROUTE_SENDS_REDIRECTS),
                 (routing.has_limits, abi::ROUTE_HAS_LIMITS),
+                (filtered, abi::ROUTE_FILTERED),
+                (routing.mark_rules, abi::ROUTE_MARK_RULES),
+                (routing.unambiguous, abi::ROUTE_UNAMBIGUOUS),
             ]) as u8,
             source_check: match routing.source_check {
                 SourceCheck::Off => shunt_helpers::abi::SOURCE_CHECK_OFF,
@@ -114,6 +123,7 @@ fn encode(graph: &Graph, port: &Port) -> abi::port {
         ipv6: family(Family::Ipv6),
         mac: port.link.mac.unwrap_or_default(),
         padded: port.padded.into(),
+        name: port.link.raw_name,
         ifindex: port.link.ifindex,
         verdicts: bits([
             (port.redirects, abi::PORT_REDIRECTS),

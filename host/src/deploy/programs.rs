@@ -1,15 +1,13 @@
 //! Loads the variants of the host program around one set of maps.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use bytemuck::Zeroable;
 use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
 use rustix::rand::{GetRandomFlags, getrandom};
-use shunt_loader::{Loaded, Loader, Maps, Program};
+use shunt_loader::{Knobs, Loaded, Loader, Maps, Program};
 use shunt_nic::Secrets;
 
-use super::PROGRAM_NAME;
 use super::variant::{Constants, Variant};
 use crate::error::Doing;
 use crate::probe::Kernel;
@@ -18,15 +16,19 @@ use crate::{Result, abi};
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pipeline.bpf.o"));
 const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
+const DECISION_MAP: &str = "decisions";
 /// The maps that packets write to.
-const WRITTEN_MAPS: [&str; 7] = [
+const WRITTEN_MAPS: [&str; 10] = [
     "host_counters",
     "nic_counters",
     "sketch",
     "port_stats",
     "dry_run_egress",
     "cache_pressure",
+    "inquiries",
+    "walks",
     CACHE_MAP,
+    DECISION_MAP,
 ];
 
 pub struct Programs {
@@ -86,15 +88,22 @@ impl Programs {
     }
 
     pub fn get(&mut self, variant: Variant) -> Result<&Program> {
-        Ok(match self.loaded.entry(variant) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let knobs = variant.knobs(&self.constants);
-                let loader = Loader::new(OBJECT, &knobs).reuse(&self.maps, &[]);
-                let [program] = loader.load([PROGRAM_NAME])?.programs;
-                entry.insert(program)
-            }
-        })
+        if !self.loaded.contains_key(&variant) {
+            let knobs = variant.knobs(&self.constants);
+            let [program] = self.loader(variant, &knobs).load([variant.program_name()])?.programs;
+            self.loaded.insert(variant, program);
+        }
+        Ok(&self.loaded[&variant])
+    }
+
+    /// Only a program that filters has a decision cache, and then its own.
+    fn loader<'a>(&'a self, variant: Variant, knobs: &'a Knobs) -> Loader<'a> {
+        let written = if variant.dry_run { &WRITTEN_MAPS[..] } else { &[DECISION_MAP] };
+        let pairs = self.constants.cache_pairs(variant);
+        Loader::new(OBJECT, knobs)
+            .reuse(&self.maps, written)
+            .resize(CACHE_MAP, pairs)
+            .resize(DECISION_MAP, if variant.filters { pairs } else { 1 })
     }
 
     /// For libxdp, which loads a program itself. The kernel lets no program that can resize a frame
@@ -104,7 +113,7 @@ impl Programs {
             .knobs(&self.constants)
             .without_helper(BPF_FUNC_xdp_adjust_head)
             .without_helper(BPF_FUNC_xdp_adjust_tail);
-        Ok(Loader::new(OBJECT, &knobs).reuse(&self.maps, &[]).open(&[PROGRAM_NAME])?)
+        Ok(self.loader(variant, &knobs).open(&[variant.program_name()])?)
     }
 
     pub fn by_id(&self, id: u32) -> Option<&Program> {
@@ -115,9 +124,6 @@ impl Programs {
     pub fn dry_run(&self, variant: Variant) -> Result<Loaded<1>> {
         // A test run starts on the host, so the NIC's part must too.
         let variant = Variant { dry_run: true, emulated: variant.firmware.is_some(), ..variant };
-        Ok(Loader::new(OBJECT, &variant.knobs(&self.constants))
-            .reuse(&self.maps, &WRITTEN_MAPS)
-            .resize(CACHE_MAP, self.constants.cache_pairs(variant))
-            .load([PROGRAM_NAME])?)
+        Ok(self.loader(variant, &variant.knobs(&self.constants)).load([variant.program_name()])?)
     }
 }

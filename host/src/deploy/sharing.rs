@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use shunt_loader::Program;
 
-use super::PROGRAM_NAME;
 use super::attachments::Step;
 use super::programs::Programs;
 use super::variant::Variant;
@@ -57,7 +56,7 @@ impl Sharing {
 
         // The new program joins before the old one leaves, so that no packet meets neither.
         if let Some(variant) = wanted.filter(|_| current.is_none()) {
-            match dispatcher::join(link.ifindex, programs.open(variant)?, PROGRAM_NAME) {
+            match dispatcher::join(link.ifindex, programs.open(variant)?, variant.program_name()) {
                 Ok(id) => _ = self.joined.insert(link.ifindex, (variant, Program::from_id(id)?)),
                 Err(error) if has_dispatcher => return Ok(Some(Step::DriverRefused(error))),
                 // Attaching alone either works, or gives the driver's own words.

@@ -15,6 +15,8 @@ pub struct Variant {
     pub emulated: bool,
     pub strips_former: bool,
     pub routes: PerFamily<bool>,
+    pub filters: bool,
+    pub tracks: bool,
     pub veth: bool,
     pub dry_run: bool,
 }
@@ -28,9 +30,15 @@ impl Variant {
             strips_former: plan.offload == Offload::Hw,
             // Also while the stage is held, so that a hold comes and goes without a new program.
             routes: PerFamily::from_fn(|family| port.stages.contains(&Stage::route(family))),
+            filters: port.stages.contains(&Stage::Filter),
+            tracks: port.stages.contains(&Stage::Conntrack),
             veth: port.link.is_veth(),
             dry_run: false,
         }
+    }
+
+    pub fn program_name(self) -> &'static str {
+        super::PROGRAM_NAMES[usize::from(self.filters)]
     }
 
     pub fn knobs(self, constants: &Constants) -> Knobs {
@@ -45,6 +53,9 @@ impl Variant {
             .with(abi::KNOB_ROUTE_IPV4, self.routes.ipv4)
             .with(abi::KNOB_ROUTE_IPV6, self.routes.ipv6)
             .with(abi::KNOB_VETH, self.veth)
+            .with(abi::KNOB_TRACK, self.tracks)
+            .with(abi::KNOB_CPUS, constants.cpus)
+            .with(shunt_helpers::abi::KNOB_HZ, constants.hz)
             .with(abi::KNOB_DRY_RUN, self.dry_run)
             .with(abi::KNOB_KERNEL_CASTS, constants.kernel_casts)
             .with(abi::KNOB_GENERATION_ADDRESS, constants.generation_address)
@@ -76,10 +87,10 @@ pub struct Constants {
 impl Constants {
     fn cache_bits(&self, variant: Variant) -> u32 {
         let entries = if variant.dry_run { 0 } else { CACHE_ENTRIES / self.cpus };
-        entries.clamp(2, CACHE_ENTRIES_PER_CPU).ilog2()
+        entries.clamp(4, CACHE_ENTRIES_PER_CPU).ilog2()
     }
 
-    /// The size of the `route_cache` map.
+    /// The size of the `route_cache` map, and of `decisions`, which has half as many entries.
     pub fn cache_pairs(&self, variant: Variant) -> u32 {
         self.cpus << (self.cache_bits(variant) - 1)
     }

@@ -3,7 +3,7 @@
 use shunt_nic::Profile;
 
 use super::{Obstacle, netfilter};
-use crate::snapshot::{HookPoint, Link};
+use crate::snapshot::Link;
 use crate::{Family, Reason, Snapshot};
 
 /// What the kernel may set up by itself. None of these shapes.
@@ -59,9 +59,6 @@ pub fn ingress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
     if link.tc.ingress_filters {
         found.push(Obstacle::new(Reason::TcFilter, "it has a tc filter or tcx program on ingress"));
     }
-    if link.netfilter_ingress {
-        found.extend(netfilter::device_obstacle(&snapshot.firewall, HookPoint::Ingress));
-    }
     // Only the crossing into another namespace clears a packet's mark.
     if link.peer.is_some_and(|peer| peer.same_namespace) {
         found.extend(snapshot.rules.iter().filter(|rule| rule.matches_mark).map(|rule| {
@@ -108,7 +105,7 @@ pub fn egress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
         found.push(Obstacle::new(Reason::TcFilter, "it has a tc filter or tcx program on egress"));
     }
     if link.netfilter_egress {
-        found.extend(netfilter::device_obstacle(&snapshot.firewall, HookPoint::Egress));
+        found.extend(netfilter::egress_obstacle(&snapshot.firewall.rules, link));
     }
     // Last, since the programs waive this one for a packet that leaves where it came in.
     if !is_redirect_target(link) {

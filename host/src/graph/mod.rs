@@ -7,10 +7,13 @@ mod routing;
 #[cfg(test)]
 pub(crate) mod tests;
 
+use std::sync::Arc;
+
 use shunt_helpers::RouteTables;
 
 pub use obstacle::Obstacle;
 
+use crate::firewall::Filter;
 use crate::placement::Stage;
 use crate::snapshot::Link;
 use crate::{Error, Family, PerFamily, Reason, Result, Snapshot};
@@ -23,6 +26,8 @@ pub struct Graph {
     /// These keep some packets with Linux, which the programs pick out one by one.
     pub partial: Vec<Obstacle>,
     pub tables: RouteTables,
+    pub filter: Arc<Filter>,
+    pub connection_timeouts: [u32; 3],
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,6 +55,8 @@ pub struct Routing {
     pub port_rules: bool,
     pub opaque_multipath: bool,
     pub has_limits: bool,
+    pub mark_rules: bool,
+    pub unambiguous: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -62,13 +69,26 @@ pub enum SourceCheck {
 
 impl Graph {
     pub fn build(snapshot: &Snapshot) -> Self {
-        let mut graph = Self::default();
+        Self::rebuild(snapshot, None)
+    }
+
+    /// Spares compiling the rules if they are those of `before`.
+    pub fn rebuild(snapshot: &Snapshot, before: Option<&Self>) -> Self {
+        let known =
+            before.map(|before| &before.filter).filter(|filter| filter.source == snapshot.firewall);
+        let filter = known.cloned().unwrap_or_else(|| Filter::compile(&snapshot.firewall).into());
+        let mut graph = Self {
+            filter,
+            connection_timeouts: snapshot.sysctls.connection_timeouts,
+            ..Default::default()
+        };
         if snapshot.routes.incomplete || snapshot.firewall.incomplete {
             let detail = "changes came faster than they could be read";
             graph.everywhere.push(Obstacle::new(Reason::CatchingUp, detail));
         }
-        graph.everywhere.extend(netfilter::obstacles(&snapshot.firewall));
+        graph.everywhere.extend(graph.filter.obstacles.iter().cloned());
         routing::add_obstacles_and_tables(snapshot, &mut graph);
+        graph.partial.extend(graph.filter.partial_obstacles());
         graph.ports = snapshot.links.iter().map(|link| graph.port(snapshot, link)).collect();
         graph
     }
@@ -76,12 +96,19 @@ impl Graph {
     fn port(&self, snapshot: &Snapshot, link: &Link) -> Port {
         let mut ingress = device::ingress_obstacles(snapshot, link);
         let mut stages = vec![Stage::Parse, Stage::Hash, Stage::Count, Stage::Sketch];
+        ingress.extend(netfilter::ingress_obstacles(&self.filter, link));
+        let mut routed = Vec::new();
         for family in Family::ALL {
             match routing::why_not_forwarding(snapshot, link, family) {
-                None => stages.push(Stage::route(family)),
+                None => routed.push(family),
                 Some(obstacle) => ingress.push(obstacle),
             }
         }
+        let any = |has: &dyn Fn(Family) -> bool| routed.iter().copied().any(has);
+        stages.extend(any(&|family| self.filter.tracks(family)).then_some(Stage::Conntrack));
+        stages
+            .extend(any(&|family| self.filter.headers[family].is_some()).then_some(Stage::Filter));
+        stages.extend(routed.into_iter().map(Stage::route));
         Port {
             link: link.clone(),
             stages,

@@ -1,76 +1,74 @@
-//! Netfilter's say in forwarding. Every hook on the way must be known to leave packets alone.
+//! What in netfilter keeps all traffic of one link with Linux.
 
 use super::Obstacle;
-use crate::snapshot::{Chain, Firewall, HookPoint};
+use crate::firewall::{Chain, Filter, Ruleset, Table, table_title};
+use crate::snapshot::{HookPoint, Link};
 use crate::{Family, Reason};
 
-/// Hook functions that do nothing beyond what the chains show.
-const HARMLESS: [&str; 15] = [
-    "nft_do_chain_ipv4",
-    "nft_do_chain_ipv6",
-    "nft_do_chain_inet",
-    "ipt_do_table",
-    "ip6t_do_table",
-    "iptable_mangle_hook",
-    "ip6table_mangle_hook",
-    // These act only on tracked connections, and tracking has hooks of its own.
-    "nf_nat_ipv4_pre_routing",
-    "nf_nat_ipv4_out",
-    "nf_nat_ipv6_in",
-    "nf_nat_ipv6_out",
-    // br_netfilter's, for packets that come from a bridge.
-    "ip_sabotage_in",
-    // These act on labels, which a forwarded packet gets only from rules, IP options or IPsec.
-    "selinux_ip_forward",
-    "selinux_ip_postroute",
-    "apparmor_ip_postroute",
-];
+/// The chains at `point` that name `link`, or that may.
+fn chains_on<'a>(rules: &'a Ruleset, link: &Link, point: HookPoint) -> Vec<(&'a Table, &'a Chain)> {
+    let awake = rules.tables.iter().filter(|table| !table.dormant);
+    let chains = awake.flat_map(|table| table.chains.iter().map(move |chain| (&**table, chain)));
+    let is_on_link = |chain: &Chain| {
+        let devices = chain.base.as_ref().and_then(|base| base.devices.as_ref());
+        chain.point() == Some(point) && devices.is_none_or(|names| names.contains(&link.raw_name))
+    };
+    chains.filter(|(_, chain)| is_on_link(chain)).collect()
+}
 
-const TRACKING: [&str; 4] = ["conntrack", "confirm", "defrag", "_helper"];
+fn of_chain((table, chain): (&Table, &Chain), what: &str) -> Obstacle {
+    let title = table_title(table.backend, table.scope, &table.name);
+    Obstacle::new(Reason::Firewall, format!("chain {:?} in {title} {what}", chain.name))
+}
 
-pub fn obstacles(firewall: &Firewall) -> Vec<Obstacle> {
-    let of_devices = |chain: &&Chain| matches!(chain.point, HookPoint::Ingress | HookPoint::Egress);
-    let mut found: Vec<_> =
-        firewall.chains.iter().filter(|c| !of_devices(c)).map(of_chain).collect();
-    for family in Family::ALL {
-        for (point, function) in &firewall.hooks[family] {
-            let obstacle = of_hook(*point, function).map(|obstacle| obstacle.only(family));
-            found.extend(obstacle.filter(|obstacle| !found.contains(obstacle)));
-        }
+pub fn ingress_obstacles(filter: &Filter, link: &Link) -> Vec<Obstacle> {
+    let mut found = Vec::from_iter(of_ingress_hook(&filter.source.rules, link));
+    // Only the crossing into another namespace clears a packet's mark.
+    if link.peer.is_some_and(|peer| peer.same_namespace) {
+        let detail = "a rule reads the mark, which its peer can pass on";
+        let families = Family::ALL.into_iter().filter(|&family| filter.reads_marks[family]);
+        found.extend(families.map(|family| Obstacle::new(Reason::Firewall, detail).only(family)));
     }
     found
 }
 
-/// For a link that has a netfilter hook at `point`. Any active chain there may be the link's.
-pub fn device_obstacle(firewall: &Firewall, point: HookPoint) -> Option<Obstacle> {
-    firewall.chains.iter().find(|chain| chain.point == point).map(of_chain)
-}
-
-fn of_chain(chain: &Chain) -> Obstacle {
-    let detail = format!(
-        "{} chain {:?} in table {:?}, on the {} hook, {}",
-        if chain.legacy { "legacy iptables" } else { "nftables" },
-        chain.name,
-        chain.table,
-        chain.point.name(),
-        if chain.has_rules { "has rules" } else { "drops by default" },
-    );
-    Obstacle::new(Reason::Firewall, detail)
-        .only(chain.family)
-        .remedy("forwarding is accelerated only while that chain is empty and accepts")
-}
-
-fn of_hook(point: HookPoint, function: &str) -> Option<Obstacle> {
-    if HARMLESS.contains(&function) {
-        None
-    } else if function.starts_with("ip_vs_") {
-        Some(Obstacle::new(Reason::Ipvs, "IPVS has services, and may rewrite forwarded packets"))
-    } else if TRACKING.iter().any(|part| function.contains(part)) {
-        let detail = "connection tracking is on, and must see forwarded packets too";
-        let remedy = "it ends with the last rule, in any chain, that uses conntrack or NAT";
-        Some(Obstacle::new(Reason::Firewall, detail).remedy(remedy))
-    } else {
-        let detail = format!("the kernel function {function} is on the {} hook", point.name());
-        Some(Obstacle::new(Reason::Firewall, detail))
+fn of_ingress_hook(rules: &Ruleset, link: &Link) -> Option<Obstacle> {
+    let mut chains = chains_on(rules, link, HookPoint::Ingress);
+    if !link.netfilter_ingress {
+        // The filter goes by name, and would apply a chain that Linux does not.
+        chains.retain(|(_, chain)| {
+            chain.is_active() && chain.base.as_ref().is_some_and(|base| base.devices.is_some())
+        });
+        let astray = chains.pop().filter(|_| link.could_run_xdp())?;
+        return Some(of_chain(astray, "names it, but is not on its ingress hook"));
     }
+    if chains.is_empty() || rules.tables.iter().any(|table| table.has_flowtable && !table.dormant) {
+        let detail = "a flowtable, or a chain that has not been read, may be on its ingress hook";
+        return Some(Obstacle::new(Reason::Firewall, detail));
+    }
+    let mut priorities = Vec::new();
+    for found in chains.into_iter().filter(|(_, chain)| chain.is_active()) {
+        let base = found.1.base.as_ref()?;
+        if base.devices.is_none() {
+            return Some(of_chain(found, "is offloaded, or names its devices by a pattern"));
+        }
+        if priorities.contains(&base.priority) {
+            let tied =
+                of_chain(found, "shares its priority on the ingress hook, so the order is unknown");
+            return Some(tied.remedy("give each chain its own priority"));
+        }
+        priorities.push(base.priority);
+    }
+    None
+}
+
+/// For a link that has a netfilter hook on egress.
+pub fn egress_obstacle(rules: &Ruleset, link: &Link) -> Option<Obstacle> {
+    let mut chains = chains_on(rules, link, HookPoint::Egress);
+    if chains.is_empty() {
+        let detail = "a chain that has not been read is on its egress hook";
+        return Some(Obstacle::new(Reason::Firewall, detail));
+    }
+    chains.retain(|(_, chain)| chain.is_active());
+    Some(of_chain(chains.pop()?, "is on its egress hook"))
 }

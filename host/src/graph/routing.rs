@@ -43,6 +43,8 @@ pub fn checks(snapshot: &Snapshot, tables: &RouteTables, link: &Link, family: Fa
         },
         sends_redirects: conf.send_redirects || all.send_redirects,
         port_rules: snapshot.rules.iter().any(|rule| rule.family == family && rule.matches_ports),
+        mark_rules: snapshot.rules.iter().any(|rule| rule.family == family && rule.matches_mark),
+        unambiguous: snapshot.routes_are_unambiguous(family),
         opaque_multipath: snapshot.multipath_is_opaque(family),
         has_limits: tables.limits.iter().any(|(prefix, _)| Family::of(prefix.addr()) == family),
     }

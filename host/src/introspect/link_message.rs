@@ -18,11 +18,13 @@ const IPV4_FORWARDING: usize = 0;
 const IPV4_ACCEPT_REDIRECTS: usize = 3;
 const IPV4_SEND_REDIRECTS: usize = 5;
 const IPV4_RP_FILTER: usize = 7;
+const IPV4_IGNORE_LINKDOWN: usize = 28;
 const IPV6_FORWARDING: usize = 0;
 const IPV6_MTU: usize = 2;
 const IPV6_ACCEPT_RA: usize = 3;
 const IPV6_ACCEPT_REDIRECTS: usize = 4;
 const IPV6_DISABLED: usize = 26;
+const IPV6_IGNORE_LINKDOWN: usize = 39;
 
 pub struct LinkMessage {
     pub link: Link,
@@ -72,6 +74,7 @@ fn decode(message: Message<'_>) -> io::Result<LinkMessage> {
     let link = Link {
         ifindex: header.ifindex,
         name: attributes.text(libc::IFLA_IFNAME).unwrap_or_default(),
+        raw_name: attributes.get(libc::IFLA_IFNAME).unwrap_or_default().padded_name(),
         kind: attributes.nested(libc::IFLA_LINKINFO)?.text(libc::IFLA_INFO_KIND),
         mac: attributes
             .number(libc::IFLA_ADDRESS)
@@ -95,8 +98,8 @@ fn decode(message: Message<'_>) -> io::Result<LinkMessage> {
 }
 
 fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Option<Conf>>> {
-    let ipv4 = families.nested(libc::AF_INET as u16)?.number::<[u32; 8]>(IFLA_INET_CONF);
-    let ipv6 = families.nested(libc::AF_INET6 as u16)?.number::<[u32; 27]>(IFLA_INET6_CONF);
+    let ipv4 = families.nested(libc::AF_INET as u16)?.number::<[u32; 29]>(IFLA_INET_CONF);
+    let ipv6 = families.nested(libc::AF_INET6 as u16)?.number::<[u32; 40]>(IFLA_INET6_CONF);
     Ok(PerFamily {
         ipv4: ipv4.map(|values| Conf {
             forwarding: values[IPV4_FORWARDING] != 0,
@@ -105,6 +108,7 @@ fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Optio
             send_redirects: values[IPV4_SEND_REDIRECTS] != 0,
             accept_redirects: values[IPV4_ACCEPT_REDIRECTS] != 0,
             accepts_advertisements: false,
+            skips_dead_links: values[IPV4_IGNORE_LINKDOWN] != 0,
         }),
         ipv6: ipv6.filter(|values| values[IPV6_DISABLED] == 0).map(|values| Conf {
             forwarding: values[IPV6_FORWARDING] != 0,
@@ -112,6 +116,7 @@ fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Optio
             rp_filter: 0,
             send_redirects: true,
             accept_redirects: values[IPV6_ACCEPT_REDIRECTS] != 0,
+            skips_dead_links: values[IPV6_IGNORE_LINKDOWN] != 0,
             // ipv6_accept_ra()
             accepts_advertisements: if values[IPV6_FORWARDING] != 0 {
                 values[IPV6_ACCEPT_RA] == 2

@@ -11,7 +11,7 @@ use super::ethtool::Ethtool;
 use super::survey::Surveyor;
 use super::xdp_features::XdpFeatureReader;
 use super::{link_message, tc};
-use crate::deploy::PROGRAM_NAME;
+use crate::deploy::PROGRAM_NAMES;
 use crate::error::Doing;
 use crate::netlink::Socket;
 use crate::snapshot::{Driver, Link, TrafficControl, XdpProgram};
@@ -58,15 +58,15 @@ impl LinkReader {
         for message in messages {
             let mut link = message.link.clone();
             let ifindex = link.ifindex;
-            let mut program = |id: Option<u32>, own_name: Option<&str>| {
+            let mut program = |id: Option<u32>, own_names: &[&str]| {
                 let known = known_programs.get(&(ifindex, id?)).cloned();
-                let program = known.or_else(|| Some(describe_program(ifindex, id?, own_name)))?;
+                let program = known.or_else(|| Some(describe_program(ifindex, id?, own_names)))?;
                 self.programs.insert((ifindex, program.id), program.clone());
                 Some(program)
             };
-            link.xdp = program(message.native_program, Some(PROGRAM_NAME))
-                .or(program(message.generic_program, None));
-            link.offloaded = program(message.offloaded_program, Some(shunt_nic::PROGRAM_NAME));
+            link.xdp = program(message.native_program, &PROGRAM_NAMES)
+                .or(program(message.generic_program, &[]));
+            link.offloaded = program(message.offloaded_program, &[shunt_nic::PROGRAM_NAME]);
             if link.could_run_xdp() {
                 let facts = surveyor.device(ifindex)?;
                 let details = match self.details(ifindex, &mut qdiscs) {
@@ -123,13 +123,13 @@ impl LinkReader {
     }
 }
 
-/// `own_name` is what shunt's program is called on this hook; it never uses the generic one.
-fn describe_program(ifindex: u32, id: u32, own_name: Option<&str>) -> XdpProgram {
+/// `own_names` are what shunt's programs are called on this hook; it never uses the generic one.
+fn describe_program(ifindex: u32, id: u32, own_names: &[&str]) -> XdpProgram {
     let name = Program::from_id(id).map(|program| program.name).unwrap_or_default();
-    let members = (own_name.is_some() && name == dispatcher::NAME)
+    let members = (!own_names.is_empty() && name == dispatcher::NAME)
         .then(|| dispatcher::members(ifindex))
         .flatten();
     let members = members
-        .map(|ids| ids.into_iter().map(|id| describe_program(ifindex, id, own_name)).collect());
-    XdpProgram { id, is_shunt: own_name == Some(&name), name, members }
+        .map(|ids| ids.into_iter().map(|id| describe_program(ifindex, id, own_names)).collect());
+    XdpProgram { id, is_shunt: own_names.contains(&name.as_str()), name, members }
 }

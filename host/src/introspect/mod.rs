@@ -3,15 +3,16 @@
 mod addresses;
 mod ethtool;
 mod events;
-mod firewall;
+
 mod ipsec;
-mod legacy_iptables;
+
 pub(crate) mod link_message;
 mod links;
 mod multipath_probe;
 mod neighbours;
+mod netfilter;
 mod nexthops;
-mod nftables;
+
 mod pacer;
 mod procfs;
 mod redirects;
@@ -24,4 +25,5 @@ mod tc;
 mod watcher;
 mod xdp_features;
 
+pub use netfilter::read_counted;
 pub use watcher::{Depth, Watcher};

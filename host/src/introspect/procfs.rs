@@ -24,6 +24,7 @@ pub fn sysctls() -> io::Result<Sysctls> {
         rp_filter: read("ipv4/conf/all/rp_filter")?,
         send_redirects: read("ipv4/conf/all/send_redirects")? != 0,
         accept_redirects: read("ipv4/conf/all/accept_redirects")? != 0,
+        skips_dead_links: read("ipv4/conf/all/ignore_routes_with_linkdown")? != 0,
         ..Default::default()
     };
     let ipv6 = Conf { forwarding: read("ipv6/conf/all/forwarding")? != 0, ..Default::default() };
@@ -34,6 +35,11 @@ pub fn sysctls() -> io::Result<Sysctls> {
             ipv6: read("ipv6/fib_multipath_hash_policy")?,
         },
         ip_forward_use_pmtu: read("ipv4/ip_forward_use_pmtu")? != 0,
+        connection_timeouts: [
+            read("netfilter/nf_conntrack_tcp_timeout_established")?,
+            read("netfilter/nf_conntrack_udp_timeout")?,
+            read("netfilter/nf_conntrack_udp_timeout_stream")?,
+        ],
     })
 }
 

@@ -9,7 +9,7 @@ use shunt_loader::{Knobs, Loader, Program, Table};
 
 use crate::error::Doing;
 use crate::netlink::Value;
-use crate::snapshot::HookPoint;
+use crate::snapshot::{Hook, HookPoint};
 use crate::{Error, Family, Result, abi};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/survey.bpf.o"));
@@ -87,21 +87,28 @@ fn ask(program: &Program, [first, second]: [u32; 2]) -> Result<u32> {
 }
 
 /// The kernel functions on the hooks that a forwarded packet of `family` crosses.
-pub fn hook_functions(survey: &abi::survey, family: Family) -> Vec<(HookPoint, String)> {
+pub fn hooks(survey: &abi::survey, family: Family) -> Vec<Hook> {
     let points = match family {
         Family::Ipv4 => &survey.ipv4,
         Family::Ipv6 => &survey.ipv6,
     };
-    let mut functions = Vec::new();
-    for ((point, _), hooks) in HookPoint::FORWARDING.into_iter().zip(points) {
-        for name in hooks.names.iter().take(hooks.count as usize) {
+    let mut hooks = Vec::new();
+    for ((point, _), list) in HookPoint::FORWARDING.into_iter().zip(points) {
+        for found in list.hooks.iter().take(list.count as usize) {
             // The kernel appends " [module]", and the compiler may append ".suffix".
-            let name = Value(name).text();
-            functions.push((point, name.split([' ', '.']).next().unwrap_or_default().into()));
+            let name = Value(&found.function).text();
+            let function = name.split([' ', '.']).next().unwrap_or_default().into();
+            let hook = Hook { point, function, priority: found.priority as i32, handles: None };
+            let has_handles = hook.is_nftables() && found.table_handle != 0;
+            hooks.push(Hook {
+                handles: has_handles.then_some((found.table_handle, found.chain_handle)),
+                ..hook
+            });
         }
-        if hooks.count as usize > hooks.names.len() {
-            functions.push((point, format!("one of {} functions", hooks.count)));
+        if list.count as usize > list.hooks.len() {
+            let function = format!("number {}", list.count);
+            hooks.push(Hook { point, function, priority: i32::MAX, handles: None });
         }
     }
-    functions
+    hooks
 }

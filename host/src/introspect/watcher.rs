@@ -6,9 +6,9 @@ use std::os::fd::BorrowedFd;
 use shunt_helpers::{Freshness, Hop};
 
 use super::events::{self, Events};
-use super::firewall::FirewallReader;
 use super::links::LinkReader;
 use super::neighbours::Neighbours;
+use super::netfilter::{FirewallReader, Occasion};
 use super::nexthops::{self, RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
 use super::pacer::Pacer;
 use super::procfs::IcmpCounters;
@@ -19,6 +19,7 @@ use super::{addresses, ipsec, multipath_probe, procfs, rules};
 use crate::error::Doing;
 use crate::netlink::headers::Ifinfomsg;
 use crate::netlink::{Drained, Message, Socket};
+use crate::snapshot::Link;
 use crate::{Family, PerFamily, Result, Snapshot, abi};
 
 /// The ifindex in a message about a filter block that several links share.
@@ -85,6 +86,8 @@ impl Watcher {
         routes.lose_track(&mut snapshot.routes, true);
         routes.start_scan(&snapshot.routes, false, true).doing("read the routes")?;
 
+        // This loads the module of nftables, whose types the survey needs.
+        let firewall = FirewallReader::open()?;
         let surveyor = Surveyor::load()?;
         snapshot.helper_skews_multipath = multipath_probe::helper_skews_multipath(&surveyor);
         let mut watcher = Self {
@@ -98,7 +101,7 @@ impl Watcher {
             link_pacer: Pacer::default(),
             routes,
             neighbours: Neighbours::default(),
-            firewall: FirewallReader::open()?,
+            firewall,
             ipsec_policies: 0,
             redirects: Redirects::default(),
             icmp: IcmpCounters::default(),
@@ -175,9 +178,8 @@ impl Watcher {
             update(&mut self.link_digest, self.surveyor.link_digest()?, &mut self.stale.links);
             self.stale.links |= forced || self.link_pacer.is_due();
             self.icmp = procfs::icmp_counters().doing("read the ICMP counters")?;
-            self.firewall.poll_legacy(forced)?;
         }
-        self.reread(&mut refresh)?;
+        self.reread(&mut refresh, depth)?;
         if depth >= Depth::Poll {
             self.weigh_icmp(icmp_before, &mut refresh.snapshot_changed)?;
         }
@@ -253,24 +255,37 @@ impl Watcher {
         Ok(())
     }
 
-    fn reread(&mut self, refresh: &mut Refresh) -> Result<()> {
+    fn reread(&mut self, refresh: &mut Refresh, depth: Depth) -> Result<()> {
         let mut stale = std::mem::take(&mut self.stale);
         let Self { snapshot, socket, surveyor, .. } = self;
-        let Refresh { survey, snapshot_changed: changed, .. } = refresh;
+        let Refresh { survey, snapshot_changed: changed, caught_up, .. } = refresh;
 
         // Before the links, whose netfilter hooks must be no older than the generation.
         let generation = self.firewall.generation;
-        let firewall = self.firewall.read(surveyor, survey, &snapshot.firewall, stale.nftables)?;
+        let poll = (depth >= Depth::Poll).then_some(depth == Depth::Everything);
+        let occasion = Occasion { announced: stale.nftables, poll };
+        let firewall = self.firewall.read(surveyor, survey, &snapshot.firewall, occasion)?;
+        // The first rule that tracks connections may have loaded their module.
+        stale.sysctls |= firewall.hooks != snapshot.firewall.hooks;
         stale.links |= generation != self.firewall.generation || stale.nftables;
         update(&mut snapshot.firewall, firewall, changed);
         update(&mut snapshot.flow_dissector, survey.flow_dissector != 0, changed);
 
         if stale.links {
-            update(
-                &mut snapshot.links,
-                self.link_pacer.run(|| self.links.read(surveyor))?,
-                changed,
-            );
+            let links = self.link_pacer.run(|| self.links.read(surveyor))?;
+            // A chain on a device goes by its name, and no generation marks a new one.
+            let names = |links: &[Link]| {
+                Vec::from_iter(
+                    links
+                        .iter()
+                        .filter(|link| link.netfilter_ingress || link.netfilter_egress)
+                        .map(|link| link.raw_name),
+                )
+            };
+            if !stale.nftables && names(&links) != names(&snapshot.links) {
+                (self.stale.nftables, *caught_up) = (true, false);
+            }
+            update(&mut snapshot.links, links, changed);
         }
         if stale.sysctls {
             update(&mut snapshot.sysctls, procfs::sysctls().doing("read /proc/sys/net")?, changed);

@@ -32,6 +32,15 @@ impl<'a> Attributes<'a> {
         self.number(kind).map(u32::from_be)
     }
 
+    pub fn big_endian_64(self, kind: u16) -> Option<u64> {
+        self.number(kind).map(u64::from_be)
+    }
+
+    /// Whether it has no attribute above `last`.
+    pub fn ends_by(self, last: u16) -> bool {
+        self.iter().all(|(kind, _)| kind <= last)
+    }
+
     pub fn text(self, kind: u16) -> Option<String> {
         self.get(kind).map(Value::text)
     }
@@ -42,7 +51,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Value<'a>(pub &'a [u8]);
 
 impl<'a> Value<'a> {
@@ -58,6 +67,12 @@ impl<'a> Value<'a> {
     /// The bytes before the first NUL.
     pub fn name(self) -> &'a [u8] {
         self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    /// As the kernel keeps an interface's name.
+    pub fn padded_name(self) -> [u8; libc::IFNAMSIZ] {
+        let name = self.name();
+        std::array::from_fn(|at| name.get(at).copied().unwrap_or(0))
     }
 
     pub fn text(self) -> String {

@@ -14,6 +14,9 @@ pub enum Stage {
     /// Added by the capability manager wherever a stage is on the NIC.
     Prefix,
     Sketch,
+    /// With NAT.
+    Conntrack,
+    Filter,
     RouteIpv4,
     RouteIpv6,
 }
@@ -46,6 +49,8 @@ impl Stage {
             Self::Count => "count",
             Self::Prefix => "prefix",
             Self::Sketch => "sketch",
+            Self::Conntrack => "conntrack",
+            Self::Filter => "filter",
             Self::RouteIpv4 => "route-ipv4",
             Self::RouteIpv6 => "route-ipv6",
         }
@@ -64,6 +69,19 @@ impl Stage {
             Self::Count => reads(&[MapLookup, AtomicAdd], &[Self::Parse], 0),
             Self::Prefix => reads(&[AdjustHead], &[Self::Parse], 0),
             Self::Sketch => reads(&[MapStore, PerCpuMaps, MapLookup], &[Self::Hash], 0),
+            Self::Conntrack | Self::Filter => Needs {
+                capabilities: &[
+                    KernelMemory,
+                    Clock,
+                    IngressIfindex,
+                    PerCpuMaps,
+                    MapLookup,
+                    MapStore,
+                ],
+                inputs: &[Self::Parse, Self::Hash],
+                packet_depth: HEADER_DEPTH,
+                alters_packet: true,
+            },
             Self::RouteIpv4 | Self::RouteIpv6 => Needs {
                 capabilities: &[
                     FibLookup,

@@ -1,0 +1,53 @@
+/*
+ * For rules that ask the routing table about an address. The fast path knows only the usual answer,
+ * so these find the packets that may get another.
+ */
+#pragma once
+
+#include "helpers/bpf/route.h"
+#include "host/bpf/port.h"
+
+/* The interface by which `to` is reached, or 0. */
+static __always_inline __u32 interface_towards(struct xdp_md *ctx, const struct flow *flow,
+					       const __u32 *from, const __u32 *to,
+					       struct bpf_fib_lookup *fib)
+{
+	*fib = (struct bpf_fib_lookup){.family = flow->family, .ifindex = ctx->ingress_ifindex};
+	if (flow->family == AF_INET)
+		fib->tos = flow->flowinfo;
+	if (from)
+		copy_address(fib->ipv6_src, from, flow->family);
+	copy_address(fib->ipv6_dst, to, flow->family);
+	return route_is_found(bpf_fib_lookup(ctx, fib, sizeof(*fib), 0)) ? fib->ifindex : 0;
+}
+
+/* For IPv6 an address without a route is of type unreachable; xt_addrtype asks without a source. */
+static __always_inline bool is_unicast(struct xdp_md *ctx, const struct flow *flow,
+				       const __u32 *address, const __u32 *other, bool unambiguous,
+				       struct bpf_fib_lookup *fib)
+{
+	if (flow->family == AF_INET)
+		return !prefix_lookup(&local_sources, address, AF_INET);
+	return unambiguous && interface_towards(ctx, flow, other, address, fib) &&
+	       interface_towards(ctx, flow, NULL, address, fib);
+}
+
+/* Those among `wanted`. `fib` is room to work in. */
+static __noinline __u32 route_traits(struct xdp_md *ctx, const struct port *in,
+				     const struct flow *flow, __u32 wanted,
+				     struct bpf_fib_lookup *fib)
+{
+	bool unambiguous = port_family(in, flow->family)->flags & ROUTE_UNAMBIGUOUS;
+	const __u32 *source = flow_source(flow), *destination = flow_destination(flow);
+
+	if (wanted & TRAIT_SPECIAL_SOURCE &&
+	    is_unicast(ctx, flow, source, destination, unambiguous, fib))
+		wanted &= ~TRAIT_SPECIAL_SOURCE;
+	if (wanted & TRAIT_SPECIAL_DESTINATION &&
+	    is_unicast(ctx, flow, destination, source, unambiguous, fib))
+		wanted &= ~TRAIT_SPECIAL_DESTINATION;
+	if (wanted & TRAIT_OTHER_WAY_BACK && unambiguous &&
+	    interface_towards(ctx, flow, destination, source, fib) == in->ifindex)
+		wanted &= ~TRAIT_OTHER_WAY_BACK;
+	return wanted;
+}

@@ -1,0 +1,58 @@
+//! Packets for which a supported match is not worth doing exactly.
+
+use shunt_helpers::classifier::Test;
+
+use super::key;
+use crate::abi;
+use crate::snapshot::HookPoint;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Doubt {
+    Extended,
+    /// Kernels and back ends differ in what they then read, and some drop the packet.
+    OddTransport,
+    ShortTransport,
+    SpecialSource,
+    SpecialDestination,
+    OtherWayBack,
+    /// Bytes of the network header that the key has only for IPv6.
+    Ipv4,
+    /// The frame's padding is not cut off yet.
+    Ingress,
+}
+
+impl Doubt {
+    /// Finds the packets in doubt; `None` if there are none at `point`.
+    pub fn test(self, point: HookPoint) -> Option<Test> {
+        let has = |bit| Some(Test::equal(key::TRAITS, bit, bit));
+        match self {
+            Self::Extended => has(abi::TRAIT_EXTENDED),
+            Self::OddTransport => has(abi::TRAIT_ODD_TRANSPORT),
+            Self::ShortTransport => has(abi::TRAIT_SHORT_TRANSPORT),
+            Self::SpecialSource => has(abi::TRAIT_SPECIAL_SOURCE),
+            Self::SpecialDestination => has(abi::TRAIT_SPECIAL_DESTINATION),
+            Self::OtherWayBack => has(abi::TRAIT_OTHER_WAY_BACK),
+            Self::Ipv4 => Some(key::is_family(crate::Family::Ipv4)),
+            Self::Ingress => (point == HookPoint::Ingress).then_some(Test::equal(0, 0, 0)),
+        }
+    }
+
+    /// Few packets have it, and many rules mind it.
+    pub fn is_rare(self) -> bool {
+        matches!(self, Self::Extended | Self::OddTransport | Self::ShortTransport)
+    }
+
+    /// Completes "needs Linux for ...".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Extended => "packets with IPv6 extension headers",
+            Self::OddTransport => "later fragments, extension headers and short transport headers",
+            Self::ShortTransport => "packets that may end before the bytes that it reads",
+            Self::SpecialSource => "the type of a source that may not be unicast",
+            Self::SpecialDestination => "the type of a destination that may not be unicast",
+            Self::OtherWayBack => "a reverse path that may not lead back to the ingress interface",
+            Self::Ipv4 => "the IPv4 checksum, or bytes after that header",
+            Self::Ingress => "the length at the ingress hook",
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! One model for the rules of nftables and iptables, and its compilation for the filter stage.
+//! Nothing here does I/O.
+
+mod condition;
+mod doubt;
+mod filter;
+pub(crate) mod key;
+mod lookup;
+mod lower;
+mod members;
+mod model;
+mod names;
+mod program;
+mod sequence;
+#[cfg(test)]
+mod tests;
+mod value;
+pub(crate) mod xt;
+
+pub use condition::Condition;
+pub use doubt::Doubt;
+pub use filter::Filter;
+pub use model::*;
+pub use names::{RuleName, Ruling, table_title};
+pub use value::{Bit, Value, neighbour};

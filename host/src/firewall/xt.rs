@@ -1,0 +1,334 @@
+//! iptables' matches and targets, which both back ends hand over as the kernel's structures. The
+//! offsets are those of `include/uapi/linux/netfilter/xt_*.h`.
+
+use bytemuck::Pod;
+use shunt_helpers::classifier::{Assignment, Test};
+
+use super::{Condition, Doubt, Item, Query, Value, key};
+use crate::{Family, abi};
+
+/// Matches that neither act, remember nor drop, so that those after them still narrow a rule.
+const TRACELESS: [&str; 17] = [
+    "addrtype",
+    "bpf",
+    "cgroup",
+    "connbytes",
+    "conntrack",
+    "cpu",
+    "devgroup",
+    "eui64",
+    "helper",
+    "ipv6header",
+    "owner",
+    "rateest",
+    "realm",
+    "string",
+    "time",
+    "tos",
+    "u32",
+];
+
+pub struct Extension<'a> {
+    pub name: &'a str,
+    pub revision: u32,
+    pub data: &'a [u8],
+    /// `None` in a table for both.
+    pub family: Option<Family>,
+}
+
+impl Extension<'_> {
+    /// The text of a `comment` match.
+    pub fn comment(&self) -> Option<String> {
+        let text = self.data.split(|&byte| byte == 0).next().filter(|_| self.name == "comment")?;
+        Some(String::from_utf8_lossy(text).into_owned())
+    }
+
+    pub fn as_match(&self) -> Vec<Item> {
+        self.family.and_then(|family| self.known_match(family)).unwrap_or_else(|| {
+            let what = format!("the match {} (revision {})", self.name, self.revision).into();
+            vec![if TRACELESS.contains(&self.name) {
+                Item::UnknownMatch(what)
+            } else {
+                Item::Unsupported(what)
+            }]
+        })
+    }
+
+    pub fn as_target(&self) -> Vec<Item> {
+        self.known_target().unwrap_or_else(|| match self.name {
+            "SET" => vec![Item::ChangesIpset(None)],
+            name => vec![Item::Unsupported(format!("the target {name}").into())],
+        })
+    }
+
+    fn at<T: Pod>(&self, offset: usize) -> Option<T> {
+        self.bytes(offset, size_of::<T>()).map(bytemuck::pod_read_unaligned)
+    }
+
+    fn byte(&self, offset: usize) -> Option<u32> {
+        self.at::<u8>(offset).map(Into::into)
+    }
+
+    fn has(&self, offset: usize, bits: u32) -> Option<bool> {
+        self.byte(offset).map(|flags| flags & bits != 0)
+    }
+
+    fn bytes(&self, offset: usize, length: usize) -> Option<&[u8]> {
+        self.data.get(offset..)?.get(..length)
+    }
+
+    fn known_match(&self, family: Family) -> Option<Vec<Item>> {
+        let after = |doubt, condition| Some(vec![Item::Doubt(doubt), Item::Match(condition)]);
+        let ipv6 = family == Family::Ipv6;
+        match (self.name, self.revision) {
+            ("comment", 0) => Some(Vec::new()),
+            ("tcp", 0) => self.tcp(),
+            ("udp" | "udplite", 0) => after(Doubt::OddTransport, self.ports(8)?),
+            ("multiport", 1) => after(Doubt::OddTransport, self.multiport()?),
+            ("icmp" | "icmp6", 0) => after(Doubt::OddTransport, self.icmp(family)?),
+            ("rt" | "frag" | "hbh" | "dst" | "ah", 0) if ipv6 => {
+                after(Doubt::Extended, Condition::never())
+            }
+            ("rpfilter", 0) => after(Doubt::OtherWayBack, Condition::constant(!self.has(0, 8)?)),
+            ("addrtype", 1) => self.address_type(family),
+            ("set", 1..=4) => self.set(),
+            _ => Some(vec![Item::Match(self.plain_match(family)?)]),
+        }
+    }
+
+    fn plain_match(&self, family: Family) -> Option<Condition> {
+        let tos_shift = if family == Family::Ipv4 { 16 } else { 20 };
+        let tos = |mask: u32, value: u32| {
+            Condition::from(Test::equal(key::NETWORK, mask << tos_shift, value << tos_shift))
+        };
+        let mark = |word| {
+            let equal = Condition::from(Test::equal(word, self.at(4)?, self.at(0)?));
+            Some(equal.inverted_if(self.has(8, !0)?))
+        };
+        Some(match (self.name, self.revision) {
+            ("mark", 1) => mark(key::MARK)?,
+            ("connmark", 1) => mark(key::CT_MARK)?.and(&key::TRACKED.into()),
+            ("dscp", 0) => tos(0xfc, self.byte(0)? << 2).inverted_if(self.has(1, !0)?),
+            ("tos", 1) => tos(self.byte(0)?, self.byte(1)?).inverted_if(self.has(2, !0)?),
+            ("length", 0) => {
+                let [low, high] = self.at::<[u16; 2]>(0)?.map(u32::from);
+                key::field(key::LENGTH, !0, 0, low, high).inverted_if(self.has(4, !0)?)
+            }
+            ("ttl" | "hl", 0) => self.hop_limit(family)?,
+            ("iprange", 1) => {
+                self.address_range(family, true)?.and(&self.address_range(family, false)?)
+            }
+            ("mac", 0) => {
+                let address = self.bytes(0, 6);
+                let equal = Value::bytes(key::SOURCE_MAC, 2, 6).shape()?.between(address, address);
+                equal.inverted_if(self.at::<i32>(8)? != 0)
+            }
+            ("state", 0) => states(self.at(0)?, 1 << 6),
+            ("conntrack", 3) => self.conntrack(family)?,
+            // The fast path has only frames for this host, from no bridge and with no IPsec.
+            ("pkttype", 0) => {
+                Condition::constant((self.at::<i32>(0)? == 0) != (self.at::<i32>(4)? != 0))
+            }
+            ("physdev", 0) => Condition::constant(self.byte(65)? & !self.byte(64)? == 0),
+            ("policy", 0) => Condition::constant(self.at::<u16>(304)? & 4 != 0),
+            _ => return None,
+        })
+    }
+
+    /// The start of `xt_tcp` and `xt_udp`.
+    fn ports(&self, inversions: usize) -> Option<Condition> {
+        let [first, last, first_to, last_to] = self.at(0)?;
+        let source =
+            key::port(key::TRANSPORT, true, first, last).inverted_if(self.has(inversions, 1)?);
+        let destination = key::port(key::TRANSPORT, false, first_to, last_to);
+        Some(source.and(&destination.inverted_if(self.has(inversions, 2)?)))
+    }
+
+    fn tcp(&self) -> Option<Vec<Item>> {
+        let flags =
+            Condition::from(Test::equal(key::TCP_FLAGS, self.byte(9)? << 16, self.byte(10)? << 16));
+        let condition = self.ports(11)?.and(&flags.inverted_if(self.has(11, 4)?));
+        let mut items = vec![Item::Doubt(Doubt::OddTransport), Item::Match(condition)];
+        items.extend(self.has(8, !0)?.then(|| Item::Unsupported("a TCP option".into())));
+        Some(items)
+    }
+
+    fn multiport(&self) -> Option<Condition> {
+        let sides: &[bool] = [&[true][..], &[false], &[true, false]].get(self.byte(0)? as usize)?;
+        let (ports, starts_range): ([u16; 15], [u8; 15]) = (self.at(2)?, self.at(32)?);
+        let mut listed = ports.iter().zip(starts_range).take(self.byte(1)? as usize);
+        let mut ranges = Vec::new();
+        while let Some((&low, starts_range)) = listed.next() {
+            let high = if starts_range != 0 { *listed.next()?.0 } else { low };
+            ranges.extend(sides.iter().map(|&source| key::port(key::TRANSPORT, source, low, high)));
+        }
+        Some(Condition::any(ranges).inverted_if(self.has(47, !0)?))
+    }
+
+    fn icmp(&self, family: Family) -> Option<Condition> {
+        let [kind, low, high, inverted] = self.at::<[u8; 4]>(0)?.map(u32::from);
+        let condition = match (family, kind) {
+            (Family::Ipv4, 0xff) => Condition::always(),
+            _ => key::field(key::TRANSPORT, 0xffff, 16, kind << 8 | low, kind << 8 | high),
+        };
+        Some(condition.inverted_if(inverted & 1 != 0))
+    }
+
+    fn hop_limit(&self, family: Family) -> Option<Condition> {
+        let ((word, shift), limit) = (key::hop_limit(family), self.byte(1)?);
+        // Equal, unequal, less, greater.
+        let modes =
+            [(limit, limit, false), (limit, limit, true), (limit, 255, true), (0, limit, true)];
+        let &(low, high, inverted) = modes.get(self.byte(0)? as usize)?;
+        Some(key::field(word, 0xff, shift, low, high).inverted_if(inverted))
+    }
+
+    fn address_range(&self, family: Family, source: bool) -> Option<Condition> {
+        let ((offset, flag), size) =
+            (if source { (0, 1) } else { (32, 2) }, key::address_size(family));
+        if !self.has(64, flag)? {
+            return Some(Condition::always());
+        }
+        let shape = Value::bytes(key::address(family, source), 0, size).shape()?;
+        let (low, high) = (self.bytes(offset, size), self.bytes(offset + 16, size));
+        Some(if self.has(64, flag << 4)? {
+            shape.outside(low, high)
+        } else {
+            shape.between(low, high)
+        })
+    }
+
+    fn address_type(&self, family: Family) -> Option<Vec<Item>> {
+        const UNICAST: u16 = 1 << libc::RTN_UNICAST;
+        /// `match_type6()` wants all of these, or one of the others.
+        const NOT_ROUTED_IPV6: u16 = 1 << libc::RTN_UNSPEC
+            | 1 << libc::RTN_LOCAL
+            | 1 << libc::RTN_ANYCAST
+            | 1 << libc::RTN_MULTICAST
+            | 1 << libc::RTN_UNREACHABLE;
+        let (types, flags): ([u16; 2], u32) = (self.at(0)?, self.at(4)?);
+        // IPv6 then looks for a route by that interface.
+        if family == Family::Ipv6 && flags > 3 {
+            return None;
+        }
+        let mut items = Vec::new();
+        for (side, doubt) in
+            [Doubt::SpecialSource, Doubt::SpecialDestination].into_iter().enumerate()
+        {
+            let matches = match (types[side], family) {
+                (0, _) => continue,
+                (types, Family::Ipv4) => types & UNICAST != 0,
+                (types, Family::Ipv6) => types & NOT_ROUTED_IPV6 == 0,
+            };
+            let inverted = flags >> side & 1 != 0;
+            items.extend([
+                Item::Doubt(doubt),
+                Item::Match(Condition::constant(matches != inverted)),
+            ]);
+        }
+        Some(items)
+    }
+
+    fn set(&self) -> Option<Vec<Item>> {
+        const RETURN_NOMATCH: u32 = 1 << 7;
+        let flags = self.byte(3)?;
+        let (exceptions, counter_tests) = match self.revision {
+            3 => (self.at(40)?, self.byte(8)? | self.byte(24)?),
+            4 => (self.at(40)?, self.byte(16)? | self.byte(32)?),
+            _ => (flags, 0),
+        };
+        let query = Query::Ipset {
+            index: self.at(0)?,
+            sources: (1..=self.byte(2)?.min(6))
+                .map(|dimension| flags >> dimension & 1 != 0)
+                .collect(),
+            exceptions: exceptions & RETURN_NOMATCH != 0,
+        };
+        (counter_tests == 0).then(|| vec![Item::Lookup { query, inverted: flags & 1 != 0 }])
+    }
+
+    /// `conntrack_mt()`
+    fn conntrack(&self, family: Family) -> Option<Condition> {
+        let [wanted, inverted, state, status] = self.at::<[u16; 4]>(146)?.map(u32::from);
+        let size = key::address_size(family);
+        let mut of_entry = Condition::from(key::TRACKED);
+        for bit in (1..13).filter(|bit| wanted >> bit & 1 != 0) {
+            // Source and destination of the original direction, then of the reply.
+            let end = |nth: usize| (key::CT_TUPLES[nth / 2], nth.is_multiple_of(2));
+            let condition = match bit {
+                1 => Test::equal(key::PROTOCOL, !0, self.at::<u16>(136)?.into()).into(),
+                2..6 => {
+                    let ((tuple, source), at) = (end(bit - 2), 32 * (bit - 2));
+                    let word = tuple + if source { 0 } else { key::TUPLE_DESTINATION };
+                    key::like(word, self.bytes(at, size)?, self.bytes(at + 16, size)?)
+                }
+                6 => key::any_bit(key::CT_STATUS, status),
+                8..12 => {
+                    let ((tuple, source), at) = (end(bit - 8), 2 * (bit - 8));
+                    key::port(
+                        tuple + key::TUPLE_PORTS,
+                        source,
+                        self.at(138 + at)?,
+                        self.at(154 + at)?,
+                    )
+                }
+                12 => Test::equal(key::CT_IS_REPLY, 1, 0).into(),
+                _ => return None,
+            };
+            of_entry = of_entry.and(&condition.inverted_if(inverted >> bit & 1 != 0));
+        }
+        if wanted & 1 == 0 {
+            return Some(of_entry);
+        }
+        // The states SNAT and DNAT are these two bits of the status.
+        let translated = key::any_bit(key::CT_STATUS, state >> 2 & 0x30).and(&key::TRACKED.into());
+        let in_state =
+            Condition::any([states(state, 1 << 8), translated]).inverted_if(inverted & 1 != 0);
+        if of_entry == key::TRACKED.into() {
+            return Some(in_state);
+        }
+        Some(in_state.and(&Condition::any([of_entry, key::TRACKED.opposite().into()])))
+    }
+
+    fn known_target(&self) -> Option<Vec<Item>> {
+        match (self.name, self.revision) {
+            ("MARK", 2) => Some(vec![Item::Assign(Assignment::constant(
+                key::MARK,
+                !self.at::<u32>(4)?,
+                self.at(0)?,
+            ))]),
+            ("CONNMARK", 1) => self.connection_mark(self.byte(12)?),
+            ("CONNMARK", 2) if self.byte(13)? == 0 => self.connection_mark(self.byte(14)?),
+            ("NOTRACK", 0) => Some(vec![Item::Notrack]),
+            ("CT", 0..=2) if self.at::<u16>(0)? & 1 != 0 => Some(vec![Item::Notrack]),
+            ("SET", 1..=3) => {
+                let sets =
+                    [self.at::<u16>(0)?, self.at(4)?].into_iter().filter(|&set| set != u16::MAX);
+                let changes = sets.map(|set| Item::ChangesIpset(Some(set)));
+                Some(changes.chain([Item::Unsupported("the target SET".into())]).collect())
+            }
+            _ => None,
+        }
+    }
+
+    fn connection_mark(&self, mode: u32) -> Option<Vec<Item>> {
+        let [value, of_connection, of_packet]: [u32; 3] = self.at(0)?;
+        let copy =
+            |word, mask: u32, source, take| Assignment { word, keep: !mask, source, take, flip: 0 };
+        let modes = [
+            Assignment::constant(key::CT_MARK, !of_connection, value),
+            copy(key::CT_MARK, of_connection, key::MARK, of_packet),
+            copy(key::MARK, of_packet, key::CT_MARK, of_connection),
+        ];
+        Some(vec![Item::Match(key::TRACKED.into()), Item::Assign(*modes.get(mode as usize)?)])
+    }
+}
+
+/// The two matches agree with nftables on all bits but the one for `untracked`.
+fn states(bits: u32, untracked: u32) -> Condition {
+    let untracked = if bits & untracked != 0 { abi::CT_STATE_UNTRACKED } else { 0 };
+    key::any_bit(
+        key::CT_STATE,
+        bits & (abi::CT_STATE_INVALID | abi::CT_STATE_ESTABLISHED) | untracked,
+    )
+}
