@@ -2,4 +2,6 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness.namespace", "harness.shunt", "harness.twins")
+pytest.register_assert_rewrite(
+    "harness.firewall", "harness.namespace", "harness.shunt", "harness.twins"
+)
