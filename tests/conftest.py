@@ -17,6 +17,9 @@ OFFLOAD_MODES = ["off", "emulated"]
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=12, help="configurations in the random test")
+    parser.addoption(
+        "--firewall-cases", type=int, default=15_000, help="packets in the random firewall test"
+    )
     parser.addoption("--guest", choices=GUESTS, help="run the tests in QEMU, on this kernel")
     parser.addoption(
         "--one-mode", action="store_true", help="run each test of `twins` in one offload mode only"

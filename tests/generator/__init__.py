@@ -1,0 +1,1 @@
+"""Seeded random rule sets, and packets aimed at their edges."""
