@@ -25,6 +25,7 @@ ip -6 rule add fwmark 1/1 table 7
 # would not know the others for the router's own, and so compare their random IDs.
 UNSTEADY_OUTPUT = """
   ip saddr 10.2.1.10 drop
+  icmp type timestamp-reply drop
   icmp type destination-unreachable icmp code net-unreachable drop
   icmpv6 type 130-143 drop
 """
