@@ -65,7 +65,7 @@ class Trial:
         """Asserts that the same frames leave and that each rule counts the same."""
         before = self.counted
         try:
-            outcome = exchange(self.twins, packets)
+            outcome = exchange(self.twins, packets, ordered=False)
         finally:
             self.counted = self.counters()
         expected, got = (now - then for now, then in zip(self.counted, before, strict=True))

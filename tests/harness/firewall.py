@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections import Counter
 
 from harness.frames import ACK, SYN, TCP, parsed
@@ -98,10 +99,18 @@ def dropped(shunt):
     return sum(interface["dropped"] for interface in shunt.interfaces().values())
 
 
-def exchange(twins, packets):
+def exchange(twins, packets, ordered=True):
     """Sends each `Packet` into its own port of both routers, and asserts the same output."""
     frames = [(bytes(packet), packet.port) for packet in packets]
-    return twins.observe(lambda device: [device.send(*frame) for frame in frames])
+
+    def send(device):
+        for index, (frame, port) in enumerate(frames):
+            # A port's queue may be left to ksoftirqd, and the next port's would overtake it.
+            if ordered and index and port != frames[index - 1][1]:
+                time.sleep(0.0005)
+            device.send(frame, port)
+
+    return twins.observe(send)
 
 
 def expect(twins, packets, *paths):
