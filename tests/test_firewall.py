@@ -245,8 +245,8 @@ def test_reverse_path(twins, tool):
     unknown = [packet(src="10.7.0.9"), packet(True, src="2001:db8:700::9")]
     cases = {
         "from its own port": (both() + [replace(p, port=2) for p in elsewhere], FAST, 1),
-        "from another port": (elsewhere, FAST, DROPPED),
-        "from nowhere": (unknown, FAST, DROPPED),
+        "from another port": (elsewhere, "firewall", DROPPED),
+        "from nowhere": (unknown, "firewall", DROPPED),
     }
     check(twins, cases)
     twins.configure(
@@ -439,7 +439,8 @@ def test_counters_add_the_fast_path_to_what_the_tools_list(twins):
 
 
 def test_counters_survive_other_changes(twins):
-    twins.configure(*counting_rules())
+    # Nothing meets the legacy policy, whose counter iptables clears at each change.
+    twins.configure(*counting_rules(), "iptables-legacy -A FORWARD -j ACCEPT")
     for change in [
         "nft insert rule inet t c udp dport 4 counter",
         "iptables-nft -t mangle -I FORWARD -p tcp -j DROP",

@@ -8,8 +8,8 @@
 #include "helpers/bpf/route.h"
 
 #define TCP_ACK 0x10
-/* FIN, SYN, RST, ACK and URG. */
-#define TCP_TRACKED_FLAGS 0x37
+/* FIN, SYN, RST and ACK. */
+#define TCP_TRACKED_FLAGS 0x17
 #define TCP_HEADER_SIZE 20
 #define UDP_HEADER_SIZE 8
 /* A timeout is left alone until it is this part of a second behind. */

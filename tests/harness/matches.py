@@ -113,7 +113,8 @@ class Family:
         }
 
     def transport(self):
-        icmp, protocol, echo = ("icmpv6", ICMPV6, 128) if self.six else ("icmp", ICMP, 8)
+        icmp, protocol = ("icmpv6", ICMPV6) if self.six else ("icmp", ICMP)
+        echo, reply = (128, 129) if self.six else (8, 0)
         return {
             "protocol": Row(
                 "meta l4proto tcp", "-p tcp", values("protocol", TCP), values("protocol", UDP)
@@ -161,13 +162,13 @@ class Family:
                 f"{icmp} type echo-request",
                 f"-p {icmp} --{icmp}-type echo-request",
                 values("icmp_type", echo, protocol=protocol),
-                values("icmp_type", echo + 1, protocol=protocol) + values("sport", echo << 8),
+                values("icmp_type", reply, protocol=protocol) + values("sport", echo << 8),
             ),
             "ICMP code": Row(
-                f"{icmp} type 3 {icmp} code 1",
-                f"-p {icmp} --{icmp}-type 3/1",
-                values("icmp_code", 1, protocol=protocol, icmp_type=3),
-                values("icmp_code", 0, 2, protocol=protocol, icmp_type=3),
+                f"{icmp} type {echo} {icmp} code 1",
+                f"-p {icmp} --{icmp}-type {echo}/1",
+                values("icmp_code", 1, protocol=protocol, icmp_type=echo),
+                values("icmp_code", 0, 2, protocol=protocol, icmp_type=echo),
             ),
         }
 
