@@ -58,6 +58,10 @@ struct cell {
 	__u32 words[16];
 };
 
+/* The cells lie in pages, and the pages of one image in one of two banks. */
+#define PAGE_CELLS 65536
+#define BANK_PAGES 128
+
 #define LINK_KIND_BITS 3
 
 enum link_kind {
@@ -178,4 +182,6 @@ struct handover {
 enum helper_knob {
 	KNOB_NUDGE_JIFFIES = 0x200,
 	KNOB_HZ,
+	/* The kernel has bpf_rdonly_cast() and bpf_cast_to_kern_ctx(). */
+	KNOB_KERNEL_CASTS,
 };

@@ -13,36 +13,53 @@
 #define NO_RANK 0xffffffff
 #define FAILURE (WALK_FAILED << LINK_KIND_BITS | LINK_STOP)
 
-/* One image, so that replacing it is atomic. */
+/* So many steps share one call of the loop's body. */
+#define STEPS_IN_A_RUN 16
+
+/* Pages have one size, since only then does the verifier inline a lookup in them. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(max_entries, 1);
+	__uint(max_entries, 2 * BANK_PAGES);
 	__type(key, __u32);
 	__array(
 		values, struct {
 			__uint(type, BPF_MAP_TYPE_ARRAY);
-			__uint(map_flags, BPF_F_INNER_MAP | BPF_F_MMAPABLE);
-			__uint(max_entries, 1);
+			__uint(map_flags, BPF_F_MMAPABLE);
+			__uint(max_entries, PAGE_CELLS);
 			__uint(key_size, sizeof(__u32));
 			__uint(value_size, sizeof(struct cell));
 		});
+} rule_pages SEC(".maps");
+
+/* The first page of the image that is in force. A packet reads it once. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u64);
 } rule_image SEC(".maps");
 
 struct walker {
-	void *image;
 	struct walk *walk;
+	__u32 image;
 };
 
-static __always_inline void *current_image(void)
+static __always_inline __u32 current_image(void)
 {
 	__u32 zero = 0;
+	const __u64 *image = bpf_map_lookup_elem(&rule_image, &zero);
 
-	return bpf_map_lookup_elem(&rule_image, &zero);
+	return image ? READ_ONCE(*image) : 0;
 }
 
-static __always_inline void *image_cell(void *image, __u32 index)
+static __always_inline void *image_cell(__u32 image, __u32 index)
 {
-	return bpf_map_lookup_elem(image, &index);
+	__u32 key = image + index / PAGE_CELLS;
+	void *page = bpf_map_lookup_elem(&rule_pages, &key);
+
+	key = index % PAGE_CELLS;
+	return likely(page) ? bpf_map_lookup_elem(page, &key) : NULL;
 }
 
 static __always_inline enum link_kind link_kind(__u32 link)
@@ -84,7 +101,7 @@ static __always_inline __u64 probe_hash(const struct walk *walk, const struct pr
 	return (sum ^ sum >> 32) * PROBE_MULTIPLIER;
 }
 
-static __always_inline __u32 try_probe(void *image, struct walk *walk, const struct probe *probe)
+static __always_inline __u32 try_probe(__u32 image, struct walk *walk, const struct probe *probe)
 {
 	const struct cell *buckets;
 	__u32 index, bucket;
@@ -146,7 +163,8 @@ static __always_inline __u32 act(struct walk *walk, const struct action *action)
 	return next.link;
 }
 
-static long walk_step(__u32 index __attribute__((unused)), struct walker *walker)
+/* Returns whether the walk is over. */
+static __always_inline bool step(const struct walker *walker)
 {
 	struct walk *walk = walker->walk;
 	__u32 link = walk->at.link;
@@ -164,14 +182,24 @@ static long walk_step(__u32 index __attribute__((unused)), struct walker *walker
 	return link_kind(walk->at.link) == LINK_STOP;
 }
 
-/* Walks from `link` with the key in `walk`, adding to its counters and labels. */
-static __always_inline __u32 classify(void *image, struct walk *walk, __u32 link)
+static long run_steps(__u32 index __attribute__((unused)), const struct walker *walker)
 {
-	struct walker walker = {image, walk};
+#pragma nounroll
+	for (int i = 0; i < STEPS_IN_A_RUN; i++) {
+		if (step(walker))
+			return 1;
+	}
+	return 0;
+}
+
+/* Walks from `link` with the key in `walk`, adding to its counters and labels. */
+static __always_inline __u32 classify(__u32 image, struct walk *walk, __u32 link)
+{
+	struct walker walker = {walk, image};
 
 	walk->depth = 0;
 	start_search(walk, (struct place){link, 0});
-	bpf_loop(WALK_STEPS, walk_step, &walker, 0);
+	bpf_loop(WALK_STEPS / STEPS_IN_A_RUN, run_steps, &walker, 0);
 	link = walk->at.link;
 	return link_kind(link) == LINK_STOP ? link >> LINK_KIND_BITS : WALK_FAILED;
 }

@@ -74,11 +74,10 @@ static __always_inline bool conntrack_is_reachable(void)
 	return bpf_core_type_exists(struct bpf_ct_opts);
 }
 
-static __always_inline struct nf_conn *find_entry(struct xdp_md *ctx, const struct flow *flow,
-						  __u8 family, __u8 *is_reply)
+static __always_inline struct nf_conn *find_entry(struct xdp_md *ctx, const struct flow *flow, __u8 *is_reply)
 {
 	struct bpf_ct_opts options = {.netns_id = BPF_F_CURRENT_NETNS, .l4proto = flow->protocol};
-	int words = family == AF_INET ? 1 : 4;
+	int words = flow->family == AF_INET ? 1 : 4;
 	struct nf_conn *entry;
 	__u64 tuple[5];
 
@@ -161,7 +160,7 @@ static __always_inline __u32 masquerade_interface(const struct nf_conn *entry)
 
 	if (!offset || !bpf_core_field_exists(struct nf_conn_nat, masq_index))
 		return 0;
-	return BPF_CORE_READ((struct nf_conn_nat *)((void *)ext + offset), masq_index);
+	return read_kernel_word((void *)ext + offset + bpf_core_field_offset(struct nf_conn_nat, masq_index));
 }
 
 static __always_inline void turn_round(const struct nf_conntrack_tuple *tuple, __u8 family,
@@ -192,8 +191,7 @@ static __always_inline void read_entry(const struct nf_conn *entry, __u8 family,
 }
 
 /* For whole TCP and UDP. Changes nothing; `out` and `upkeep` start zeroed. */
-static __always_inline void connection_find(struct xdp_md *ctx, const struct flow *flow,
-					    __u8 family, const struct segment_start *segment,
+static __always_inline void connection_find(struct xdp_md *ctx, const struct flow *flow, const struct segment_start *segment,
 					    __u64 now, struct connection *out,
 					    struct upkeep *upkeep)
 {
@@ -202,14 +200,14 @@ static __always_inline void connection_find(struct xdp_md *ctx, const struct flo
 
 	if (!is_ordinary(segment, flow->protocol))
 		return;
-	entry = find_entry(ctx, flow, family, &out->is_reply);
+	entry = find_entry(ctx, flow, &out->is_reply);
 	if (!entry)
 		return;
 	timeout = earned_timeout(entry, flow->protocol, segment, out->is_reply, now, upkeep);
 	if (unlikely(is_extended(entry))) {
 		out->standing = STANDING_EXTENDED;
 	} else if (likely(timeout)) {
-		read_entry(entry, family, out);
+		read_entry(entry, flow->family, out);
 		if ((__u32)now + timeout * hz - entry->timeout > hz / REFRESHES_PER_SECOND &&
 		    !(entry->status & IPS_FIXED_TIMEOUT))
 			upkeep->timeout = timeout;
@@ -217,11 +215,10 @@ static __always_inline void connection_find(struct xdp_md *ctx, const struct flo
 	bpf_ct_release(entry);
 }
 
-static __always_inline void connection_refresh(struct xdp_md *ctx, const struct flow *flow,
-					       __u8 family, __u32 seconds)
+static __always_inline void connection_refresh(struct xdp_md *ctx, const struct flow *flow, __u32 seconds)
 {
 	__u8 is_reply;
-	struct nf_conn *entry = find_entry(ctx, flow, family, &is_reply);
+	struct nf_conn *entry = find_entry(ctx, flow, &is_reply);
 
 	if (entry) {
 		bpf_ct_change_timeout(entry, seconds * 1000);

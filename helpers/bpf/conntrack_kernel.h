@@ -1,8 +1,7 @@
 /* Conntrack's structures, relocated by CO-RE, and its kfuncs. All may be in a module, or absent. */
 #pragma once
 
-#include "toolchain/include/base.h"
-#include <bpf/bpf_core_read.h>
+#include "helpers/bpf/kernel_memory.h"
 
 #define IPS_SEEN_REPLY (1 << 1)
 #define IPS_ASSURED (1 << 2)

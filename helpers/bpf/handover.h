@@ -26,7 +26,7 @@ struct {
 } recent_handovers SEC(".maps");
 
 /* A flow asks once in a jiffy while it waits, and once a second if it merely went stale. */
-static __always_inline void ask_for_handover(const struct flow *flow, __u8 family, __u32 hash,
+static __always_inline void ask_for_handover(const struct flow *flow, __u32 hash,
 					     __u32 now, enum window_check window)
 {
 	__u32 slot = (hash + window) % RECENT_HANDOVERS;
@@ -40,10 +40,9 @@ static __always_inline void ask_for_handover(const struct flow *flow, __u8 famil
 	request = bpf_ringbuf_reserve(&handovers, sizeof(*request), 0);
 	if (!request)
 		return;
-	request->source.family = request->destination.family = family;
-	copy_address(request->source.words, flow_source(flow), family);
-	copy_address(request->destination.words, flow_source(flow) + (family == AF_INET ? 1 : 4),
-		     family);
+	request->source.family = request->destination.family = flow->family;
+	copy_address(request->source.words, flow_source(flow), flow->family);
+	copy_address(request->destination.words, flow_destination(flow), flow->family);
 	*(__u32 *)request->source_port = flow->ports;
 	bpf_ringbuf_submit(request, 0);
 }

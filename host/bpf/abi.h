@@ -65,7 +65,7 @@ enum route_flag {
 	ROUTE_SENDS_REDIRECTS = 4,
 	/* route_limits has entries of this family. */
 	ROUTE_HAS_LIMITS = 8,
-	/* The filter stage takes these packets. The ingress hold is for programs that lack it. */
+	/* The filter stage takes these packets. The ingress hold is then for programs without it. */
 	ROUTE_FILTERED = 16,
 	ROUTE_MARK_RULES = 32,
 	/* A route is the same however it is looked up: no policy rule selects, and none has two
@@ -214,6 +214,8 @@ enum filter_flag {
 	FILTER_TRANSLATES = 4,
 	/* The image is not for this family, and the port table is about to say so. */
 	FILTER_ABSENT = 8,
+	/* Rules read some of the details. */
+	FILTER_DETAILS = 16,
 };
 
 /* The rule image starts with one for IPv4 and one for IPv6. */
@@ -245,8 +247,6 @@ enum host_knob {
 	KNOB_ROUTE_IPV6,
 	/* The port is a veth, whose frames can have state that XDP does not show. */
 	KNOB_VETH,
-	/* The kernel has bpf_rdonly_cast() and bpf_cast_to_kern_ctx(). */
-	KNOB_KERNEL_CASTS,
 	KNOB_GENERATION_ADDRESS,
 	KNOB_GENERATION_MASK,
 	/* Cache entries for each CPU, as a power of two. */

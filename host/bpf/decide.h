@@ -7,20 +7,23 @@
 #include "host/bpf/key.h"
 #include "host/bpf/resolve.h"
 #include "host/bpf/route_traits.h"
+#include "host/bpf/rule_counters.h"
 
 #define ROUTE_TRAITS (TRAIT_SPECIAL_SOURCE | TRAIT_SPECIAL_DESTINATION | TRAIT_OTHER_WAY_BACK)
 #define DHCP_SERVER_PORT 67
 #define DHCP_CLIENT_PORT 68
 #define ANY_LENGTH 0xffff
 
-/* What would not fit the stack. decide() translates the flow in it as it goes. */
+/* What would not fit the stack. */
 struct inquiry {
-	struct question question;
-	/* The rest is for decide(). */
+	struct particulars particulars;
+	/* The rest is for decide(), which translates the flow as it goes. */
+	struct flow flow;
 	struct packet packet;
 	struct way way;
 	struct bpf_fib_lookup spare;
-	__u32 serial;
+	
+	bool plain;
 };
 
 struct {
@@ -40,7 +43,7 @@ struct {
 struct journey {
 	struct xdp_md *ctx;
 	const struct port *in;
-	void *image;
+	__u32 image;
 	const struct filter_header *header;
 	struct inquiry *inquiry;
 	struct walk *walk;
@@ -54,7 +57,7 @@ static __always_inline struct inquiry *own_inquiry(void)
 	return bpf_map_lookup_elem(&inquiries, &zero);
 }
 
-static __always_inline const struct filter_header *header_of(void *image, __u8 family)
+static __always_inline const struct filter_header *header_of(__u32 image, __u8 family)
 {
 	return image_cell(image, family == AF_INET6);
 }
@@ -68,7 +71,7 @@ static __noinline enum reason walk_segment(const struct journey *journey, __u32 
 	if (unlikely(wanted))
 		walk->key[KEY_TRAITS] =
 			(walk->key[KEY_TRAITS] & ~ROUTE_TRAITS) |
-			route_traits(journey->ctx, journey->in, &journey->inquiry->question.flow,
+			route_traits(journey->ctx, journey->in, &journey->inquiry->flow,
 				     wanted, &journey->inquiry->spare);
 	for (int i = KEY_MEMO; i < KEY_MEMO_END; i++)
 		walk->key[i] = 0;
@@ -91,7 +94,7 @@ static __always_inline enum reason cross(const struct journey *journey, enum seg
 static __always_inline void translate_key(const struct journey *journey, int side)
 {
 	const struct connection *connection = &journey->decision->connection;
-	struct flow *flow = &journey->inquiry->question.flow;
+	struct flow *flow = &journey->inquiry->flow;
 	const __u32 *from = (const __u32 *)connection->addresses;
 	__u32 *to = (__u32 *)flow->addresses;
 
@@ -126,13 +129,13 @@ static __always_inline enum reason track(const struct journey *journey)
 	    !(journey->header->flags & FILTER_TRANSLATES))
 		return REASON_CONNTRACK_STATE;
 	journey->decision->tracked = true;
-	key_track(key, &journey->inquiry->question.flow, connection);
+	key_track(key, &journey->inquiry->flow, connection);
 	return REASON_FAST;
 }
 
 static __always_inline enum reason translate_destination(const struct journey *journey)
 {
-	const struct flow *flow = &journey->inquiry->question.flow;
+	const struct flow *flow = &journey->inquiry->flow;
 	const struct decision *decision = journey->decision;
 
 	if (!decision->tracked || !translates_destination(&decision->connection))
@@ -164,31 +167,41 @@ static __always_inline enum reason translate_source(const struct journey *journe
 	return REASON_FAST;
 }
 
-static __noinline enum reason route_marked(const struct journey *journey, struct way *way)
+static __noinline enum reason route_marked(const struct journey *journey)
 {
 	struct inquiry *inquiry = journey->inquiry;
-	bool marks =
-		port_family(journey->in, inquiry->question.flow.family)->flags & ROUTE_MARK_RULES;
+	bool marks = port_family(journey->in, inquiry->flow.family)->flags & ROUTE_MARK_RULES;
 
-	return find_way(journey->ctx, journey->in, &inquiry->question.flow, inquiry->question.plain,
-			marks ? journey->walk->key[KEY_MARK] : 0, way, &inquiry->spare);
+	inquiry->way = (struct way){};
+	return find_way(journey->ctx, journey->in, &inquiry->flow, inquiry->plain,
+			marks ? journey->decision->mark : 0, &inquiry->way, &inquiry->spare);
 }
 
-static __always_inline enum reason cross_all(const struct journey *journey, struct way *way)
+static __always_inline enum reason cross_all(const struct journey *journey)
 {
-	enum reason reason = cross(journey, SEGMENT_BEFORE_TRACKING) ?:
-			     track(journey) ?:
-			     cross(journey, SEGMENT_BEFORE_DNAT) ?:
-			     translate_destination(journey) ?:
-			     cross(journey, SEGMENT_BEFORE_ROUTING) ?:
-			     route_marked(journey, way);
-	const struct port *out = reason ? NULL : port_at(way->slot);
+	const struct way *way = &journey->inquiry->way;
+	struct decision *decision = journey->decision;
+	const struct port *out;
+	enum reason reason;
 
+	decision->progress = PROGRESS_BEFORE_ROUTING;
+	reason = cross(journey, SEGMENT_BEFORE_TRACKING) ?: track(journey) ?:
+		 cross(journey, SEGMENT_BEFORE_DNAT) ?: translate_destination(journey) ?:
+		 cross(journey, SEGMENT_BEFORE_ROUTING);
+	if (reason)
+		return reason;
+
+	decision->progress = PROGRESS_UNKNOWN;
+	decision->mark = journey->walk->key[KEY_MARK];
+	reason = route_marked(journey);
+	out = reason ? NULL : port_at(way->slot);
 	if (!out)
 		return reason ?: REASON_EGRESS_DEVICE;
-	key_route(journey->walk->key, journey->inquiry->question.flow.family, out);
-	return cross(journey, SEGMENT_BEFORE_SNAT) ?:
-	       translate_source(journey, way->fib.ifindex) ?:
+
+	decision->progress = PROGRESS_ROUTED;
+	decision->egress_slot = way->slot;
+	key_route(journey->walk->key, journey->inquiry->flow.family, out);
+	return cross(journey, SEGMENT_BEFORE_SNAT) ?: translate_source(journey, way->fib.ifindex) ?:
 	       cross(journey, SEGMENT_LAST);
 }
 
@@ -201,69 +214,88 @@ static __always_inline bool is_dhcp(const struct cached_route *route, const stru
 	       (port == bpf_htons(DHCP_SERVER_PORT) || port == bpf_htons(DHCP_CLIENT_PORT));
 }
 
-static __noinline void keep_counters(const struct walk *walk, struct decision *decision)
+static __always_inline void apply_rules(const struct journey *journey)
 {
-	__u64 counted = walk->counted, last = counted - 1;
+	const struct inquiry *inquiry = journey->inquiry;
+	struct decision *decision = journey->decision;
+	struct walk *walk = journey->walk;
+	enum reason reason;
 
-	barrier_var(last);
-	if (last >= WALK_COUNTERS)
-		return;
-	decision->counted = decision->defers ? 1 : counted;
-	decision->counters[0] = walk->counters[decision->defers ? last : 0];
-	if (counted > 1)
-		__builtin_memcpy(decision->counters + 1, walk->counters + 1, 7 * sizeof(__u32));
-	if (counted > 8)
-		__builtin_memcpy(decision->counters + 8, walk->counters + 8,
-				 (WALK_COUNTERS - 8) * sizeof(__u32));
+	decision->tracked = decision->defers = false;
+	walk->counted = walk->labelled = 0;
+	key_start(walk->key, &inquiry->flow, &decision->details, journey->in, inquiry->packet.length);
+	reason = cross_all(journey);
+	keep_counters(walk, journey->header, decision);
+
+	/* A rule has changed the connection's mark, which only Linux can store. */
+	if ((reason == REASON_FAST || reason == REASON_DROPPED) && decision->tracked &&
+	    walk->key[KEY_CT_MARK] != decision->connection.mark)
+		reason = REASON_FIREWALL;
+	if (reason == REASON_DROPPED && is_dhcp(&decision->route, &inquiry->flow))
+		reason = REASON_FIREWALL;
+	decision->ruling = reason;
+}
+
+/* If not, the flow is as it was. If so, the way is filled in for a packet that gets that far. */
+static __always_inline bool ruling_stands(const struct journey *journey, __u32 era)
+{
+	const struct decision *decision = journey->decision;
+	struct flow *flow = &journey->inquiry->flow;
+
+	if (decision->progress == PROGRESS_UNKNOWN || decision->era != era ||
+	    journey->header->traits & ROUTE_TRAITS)
+		return false;
+	if (decision->progress == PROGRESS_BEFORE_ROUTING ||
+	    (!translate_destination(journey) && !route_marked(journey) &&
+	     journey->inquiry->way.slot == decision->egress_slot))
+		return true;
+	__builtin_memcpy(flow->addresses, decision->route.addresses, sizeof(flow->addresses));
+	flow->ports = decision->route.ports;
+	return false;
 }
 
 static __always_inline enum reason conclude(const struct journey *journey)
 {
-	struct decision *decision = journey->decision;
-	struct way *way = &journey->inquiry->way;
-	enum reason reason;
+	const struct inquiry *inquiry = journey->inquiry;
+	__u32 era = inquiry->packet.epoch + journey->header->serial;
+struct decision *decision = journey->decision;
 
-	*way = (struct way){.mtu = ANY_LENGTH, .too_long = REASON_TOO_BIG};
-	reason = cross_all(journey, way);
-	keep_counters(journey->walk, decision);
-	if (reason != REASON_FAST && reason != REASON_DROPPED)
-		return reason;
-	/* A rule has changed the connection's mark, which only Linux can store. */
-	if (decision->tracked && journey->walk->key[KEY_CT_MARK] != decision->connection.mark)
-		return REASON_FIREWALL;
-	if (reason == REASON_FAST)
-		return take_way(way, &journey->inquiry->packet, &decision->route.hop);
-	if (is_dhcp(&decision->route, &journey->inquiry->question.flow))
-		return REASON_FIREWALL;
-	decision->drops = true;
-	decision->route.hop.mtu = way->mtu;
-	return way->too_long;
+	if (!ruling_stands(journey, era))
+		apply_rules(journey);
+	decision->era = era;
+	if (decision->ruling == REASON_FAST)
+		return take_way(&inquiry->way, &inquiry->packet, &decision->route.hop);
+	if (decision->ruling != REASON_DROPPED)
+		return decision->ruling;
+	decision->route.hop.mtu = decision->progress == PROGRESS_ROUTED ? inquiry->way.mtu : ANY_LENGTH;
+	return decision->progress == PROGRESS_ROUTED ? inquiry->way.too_long : REASON_TOO_BIG;
 }
 
 /*
  * Completes the decision at `index`, whose key is filled in, and returns the reason to count for
  * packets above its MTU. Global, so that the verifier goes through it once.
  */
-__noinline int decide(struct xdp_md *ctx, __u32 index)
+__noinline int decide(struct xdp_md *ctx, __u32 image, __u32 index)
 {
 	__u32 zero = 0, slot;
 	struct journey journey = {
 		.ctx = ctx,
 		.in = port_find(ctx->ingress_ifindex, &slot),
-		.image = current_image(),
+		.image = image,
 		.inquiry = own_inquiry(),
 		.walk = bpf_map_lookup_elem(&walks, &zero),
 		.decision = decision_at(index),
 	};
 
-	if (!journey.in || !journey.image || !journey.inquiry || !journey.walk || !journey.decision)
+	if (!journey.decision)
 		return REASON_CATCHING_UP;
-	journey.header = header_of(journey.image, journey.inquiry->question.flow.family);
-	if (!journey.header || journey.header->serial != journey.inquiry->serial)
-		return REASON_CATCHING_UP;
-
-	journey.walk->counted = journey.walk->labelled = 0;
-	key_start(journey.walk->key, &journey.inquiry->question.flow, &journey.decision->details,
-		  journey.in, journey.inquiry->packet.length);
-	return conclude(&journey);
+	journey.decision->route.hop.mtu = 0;
+	if (journey.in && journey.inquiry && journey.walk) {
+		journey.header = header_of(journey.image, journey.inquiry->flow.family);
+		if (journey.header)
+			return conclude(&journey);
+	}
+	journey.decision->progress = PROGRESS_UNKNOWN;
+	journey.decision->defers = false;
+	return REASON_CATCHING_UP;
 }

@@ -8,119 +8,97 @@
 #include "host/bpf/decide.h"
 #include "host/bpf/forward.h"
 #include "host/bpf/nat.h"
+#include "host/bpf/rule_counters.h"
 
-#define COUNTERS_IN_CELL (sizeof(struct cell) / sizeof(struct counter))
+/* With none of these, rules read nothing but the flow. */
+#define BEYOND_THE_FLOW (FILTER_DETAILS | FILTER_REASSEMBLES | FILTER_TRACKS | FILTER_ABSENT)
 
-static __noinline void count_rules(void *image, const struct filter_header *header,
-				   const struct decision *decision, __u32 length,
-				   __u32 padded_length)
+/* `particulars` is NULL if rules read none. */
+static __always_inline struct decision *find_decision(struct xdp_md *ctx,
+						      const struct packet *packet,
+						      const struct flow *flow, bool plain,
+						      const struct particulars *particulars,
+__u32 image, __u32 serial)
 {
-	__u32 first = header->first_counter_cell + bpf_get_smp_processor_id();
+	__u64 identity = cache_identity(packet, flow, plain) + ((__u64)serial << 32);
+	__u32 index = first_decision(packet, particulars);
+	struct decision *first = decision_at(index), *decision = first;
+	struct inquiry *inquiry;
+	bool known = true;
 
-	for (__u32 i = 0; i < WALK_COUNTERS && i < decision->counted; i++) {
-		__u32 number = decision->counters[i] & ~COUNTS_PADDING;
-		struct counter *counter =
-			image_cell(image, first + number / COUNTERS_IN_CELL * KNOB(KNOB_CPUS));
-
-		if (!counter)
-			break;
-		counter += number % COUNTERS_IN_CELL;
-		counter->packets++;
-		counter->bytes += decision->counters[i] & COUNTS_PADDING ? padded_length : length;
-	}
-}
-
-static __always_inline struct decision *decide_anew(struct xdp_md *ctx, struct inquiry *inquiry,
-						    __u64 identity, __u32 index)
-{
-	struct question *question = &inquiry->question;
-	struct decision *decision = decision_at(index);
-	enum reason reason;
-
-	if (!decision)
+	if (unlikely(!first))
 		return NULL;
-	cache_count_miss(inquiry->packet.now, decision_bits());
-	cache_keep(&decision->route, &question->flow, 0, REASON_FAST);
-	decision->route.hop.mtu = 0;
-	decision->details = question->details;
-	decision->drops = decision->tracked = decision->defers = false;
-	decision->counted = 0;
-	if (KNOB(KNOB_TRACK))
-		decision->connection = question->connection;
+	if (unlikely(!decision_is_about(first, flow, identity, particulars))) {
+		decision = decision_at(++index);
+		if (!decision)
+			return NULL;
+		known = decision_is_about(decision, flow, identity, particulars);
+	}
+	if (likely(known && cache_is_current(&decision->route, identity)))
+		return decision;
 
-	reason = decide(ctx, index);
-	/* A nudge is for this packet alone. */
-	decision->route.identity = (reason == REASON_STALE_NEIGHBOUR ? 0 : identity) | (__u8)reason;
-	/* Back to the packet as it came. */
-	__builtin_memcpy(question->flow.addresses, decision->route.addresses,
-			 sizeof(question->flow.addresses));
-	question->flow.ports = decision->route.ports;
+	inquiry = own_inquiry();
+	if (!inquiry)
+		return NULL;
+	if (!known) {
+		if (!cache_is_current(&first->route, identity))
+			decision = first, index--;
+		cache_count_miss(packet->now, decision_bits());
+		decision_start(decision, flow, particulars);
+	}
+	inquiry->packet = *packet;
+	inquiry->flow = *flow;
+	inquiry->plain = plain;
+	
+	/* The low byte is the reason. A nudge is for this packet alone. */
+	decision->route.identity = identity | (__u8)decide(ctx, image, index);
+	if ((__u8)decision->route.identity == REASON_STALE_NEIGHBOUR)
+		decision->route.identity -= 1ull << 32;
 	return decision;
 }
 
-static __always_inline struct decision *find_decision(struct xdp_md *ctx,
-						      const struct packet *packet,
-						      struct inquiry *inquiry, __u32 serial)
-{
-	const struct question *question = &inquiry->question;
-	const struct flow *flow = &question->flow;
-	__u64 identity = cache_identity(packet, flow, question->plain) + ((__u64)serial << 32);
-	__u32 index = first_decision(packet, &question->details);
-	struct decision *first = decision_at(index), *second;
-
-	if (!first || likely(decision_matches(first, question, identity)))
-		return first;
-	second = decision_at(index + 1);
-	if (!second || decision_matches(second, question, identity))
-		return second;
-	inquiry->packet = *packet;
-	inquiry->serial = serial;
-	return decide_anew(ctx, inquiry, identity,
-			   index + cache_is_current(&first->route, identity));
-}
-
-/* Completes a `question` whose flow is filled in. */
-static __always_inline enum reason ask(struct xdp_md *ctx, const struct packet *packet,
-				       const struct filter_header *header, __u8 family,
-				       struct question *question, struct upkeep *upkeep)
+static __always_inline enum reason read_particulars(struct xdp_md *ctx, const struct packet *packet,
+						    const struct flow *flow, bool plain,
+						    const struct filter_header *header,
+						    struct particulars *out, struct upkeep *upkeep)
 {
 	const __u64 *read_by_rules = (const __u64 *)header->details;
 	struct segment_start segment = {};
 
+	if (unlikely(header->flags & (FILTER_ABSENT | (KNOB(KNOB_TRACK) ? 0 : FILTER_TRACKS))))
+		return REASON_CATCHING_UP;
 	if (unlikely(packet->prefix.flags & PREFIX_FRAGMENT) && header->flags & FILTER_REASSEMBLES)
 		return REASON_CONNTRACK_STATE;
-	read_details(ctx, packet, &question->flow, family, &question->details, &segment);
+	read_details(ctx, packet, flow, &out->details, &segment);
 	for (int i = 0; i < DETAIL_COUNT / 2; i++)
-		question->details.pairs[i] &= read_by_rules[i];
+		out->details.pairs[i] &= read_by_rules[i];
 	if (!KNOB(KNOB_TRACK))
-		return header->flags & FILTER_TRACKS ? REASON_CATCHING_UP : REASON_FAST;
+		return REASON_FAST;
 
-	question->connection = (struct connection){};
+	out->connection = (struct connection){};
 	if (!(header->flags & FILTER_TRACKS))
 		return REASON_FAST;
-	if (conntrack_is_reachable() && question->plain)
-		connection_find(ctx, &question->flow, family, &segment, packet->now,
-				&question->connection, upkeep);
+	if (conntrack_is_reachable() && plain)
+		connection_find(ctx, flow, &segment, packet->now, &out->connection, upkeep);
 	/* No rule can drop or exempt the packet first, so spare it the cache. */
 	if (!header->segments[SEGMENT_BEFORE_TRACKING])
-		return why_not_established(&question->connection);
+		return why_not_established(&out->connection);
 	return REASON_FAST;
 }
 
 static __always_inline enum reason keep_up(struct xdp_md *ctx, const struct packet *packet,
-					   const struct flow *flow, __u8 family,
-					   const struct upkeep *upkeep, bool drops)
+					   const struct flow *flow, const struct upkeep *upkeep,
+					   bool drops)
 {
 	if (unlikely(upkeep->window != WINDOW_FREE)) {
 		/* A connection that is only ever dropped keeps its window check. */
 		if (!drops && !KNOB(KNOB_DRY_RUN))
-			ask_for_handover(flow, family, packet->prefix.hash, packet->now,
-					 upkeep->window);
+			ask_for_handover(flow, packet->prefix.hash, packet->now, upkeep->window);
 		if (upkeep->window == WINDOW_CHECKED)
 			return REASON_CONNTRACK_HANDOVER;
 	}
 	if (unlikely(upkeep->timeout) && !KNOB(KNOB_DRY_RUN))
-		connection_refresh(ctx, flow, family, upkeep->timeout);
+		connection_refresh(ctx, flow, upkeep->timeout);
 	return REASON_FAST;
 }
 
@@ -128,62 +106,60 @@ static __always_inline enum reason filter(struct xdp_md *ctx, const struct port 
 					  struct packet *packet, __u8 family)
 {
 	__u32 padded_length = frame_length(ctx) - ETH_HLEN;
-	struct inquiry *inquiry = own_inquiry();
+	struct particulars *particulars = NULL;
 	const struct filter_header *header;
 	const struct decision *decision;
-	void *image = current_image();
 	struct upkeep upkeep = {};
-	struct question *question;
+	bool plain, tracked;
 	enum reason reason;
-	bool tracked;
+	struct flow flow;
+	__u32 image;
 
-	header = image ? header_of(image, family) : NULL;
-	if (unlikely(!header || !inquiry || header->flags & FILTER_ABSENT))
+	if (unlikely(!(READ_ONCE(port_family(port, family)->flags) & ROUTE_FILTERED)))
+		return port_family(port, family)->ingress_hold ?: REASON_CATCHING_UP;
+	image = current_image();
+	header = header_of(image, family);
+	if (unlikely(!header))
 		return REASON_CATCHING_UP;
-	question = &inquiry->question;
-	reason = admit(ctx, port, packet, family, &question->flow, &question->plain)
-			 ?: ask(ctx, packet, header, family, question, &upkeep);
+	reason = admit(ctx, port, packet, family, &flow, &plain);
 	if (unlikely(reason))
 		return reason;
-	decision = find_decision(ctx, packet, inquiry, header->serial);
+	if (header->flags & BEYOND_THE_FLOW) {
+		struct inquiry *inquiry = own_inquiry();
+
+		if (unlikely(!inquiry))
+			return REASON_CATCHING_UP;
+		particulars = &inquiry->particulars;
+		reason = read_particulars(ctx, packet, &flow, plain, header, particulars, &upkeep);
+		if (unlikely(reason))
+			return reason;
+	}
+	decision = find_decision(ctx, packet, &flow, plain, particulars, image, header->serial);
 	if (unlikely(!decision))
 		return REASON_CATCHING_UP;
 
 	if (unlikely(packet->length > decision->route.hop.mtu)) {
-		if (decision->defers && !KNOB(KNOB_DRY_RUN))
-			count_rules(image, header, decision, packet->length, padded_length);
+		if (decision->defers)
+			count_rules(image, decision, packet->length, padded_length);
 		return (__u8)decision->route.identity;
 	}
 	tracked = KNOB(KNOB_TRACK) && conntrack_is_reachable() && decision->tracked;
 	if (tracked) {
-		reason = keep_up(ctx, packet, &question->flow, family, &upkeep, decision->drops);
+		reason = keep_up(ctx, packet, &flow, &upkeep, decision->ruling == REASON_DROPPED);
 		if (unlikely(reason))
 			return reason;
 	}
 
-	if (decision->drops) {
+	reason = decision->ruling;
+	if (reason) {
 		packet->verdict = XDP_DROP;
-		reason = REASON_DROPPED;
 	} else {
 		reason = transmit(ctx, packet, &decision->route.hop, family);
 		if (unlikely(reason))
 			return reason;
 		if (tracked)
-			translate(ctx, &decision->connection, family, question->flow.protocol);
+			translate(ctx, &decision->connection, family, flow.protocol);
 	}
-	if (decision->counted && !KNOB(KNOB_DRY_RUN))
-		count_rules(image, header, decision, packet->length, padded_length);
+	count_rules(image, decision, packet->length, padded_length);
 	return reason;
-}
-
-static __noinline enum reason filter_ipv4(struct xdp_md *ctx, const struct port *port,
-					  struct packet *packet)
-{
-	return filter(ctx, port, packet, AF_INET);
-}
-
-static __noinline enum reason filter_ipv6(struct xdp_md *ctx, const struct port *port,
-					  struct packet *packet)
-{
-	return filter(ctx, port, packet, AF_INET6);
 }

@@ -15,15 +15,8 @@ struct {
 static __always_inline __u32 nftables_generation(void)
 {
 	__u64 address = KNOB(KNOB_GENERATION_ADDRESS);
-	__u32 word = 0;
-
-	if (!address)
-		return 0;
-	if (KNOB(KNOB_KERNEL_CASTS))
-		word = kernel_cast(address, struct in_addr___word)->s_addr;
-	else
-		bpf_probe_read_kernel(&word, sizeof(word), (void *)address);
-	return word & KNOB(KNOB_GENERATION_MASK);
+	
+	return address ? read_kernel_word((void *)address) & KNOB(KNOB_GENERATION_MASK) : 0;
 }
 
 /* Comes before any other table is read: the daemon fills those first and publishes here last. */

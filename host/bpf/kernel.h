@@ -1,8 +1,7 @@
 /* The few kernel structures that shunt reads, relocated by CO-RE. */
 #pragma once
 
-#include "toolchain/include/base.h"
-#include <bpf/bpf_core_read.h>
+#include "helpers/bpf/kernel_memory.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -147,16 +146,4 @@ struct veth_xdp_buff {
 	struct sk_buff *skb;
 };
 
-/* Stands for any 32-bit word, since a cast needs the name of a structure. */
-struct in_addr___word {
-	__u32 s_addr;
-};
-
 #pragma clang attribute pop
-
-/* Call these only where KNOB_KERNEL_CASTS is set. */
-extern void *bpf_cast_to_kern_ctx(void *ctx) __ksym __weak;
-extern void *bpf_rdonly_cast(const void *object, __u32 btf_id) __ksym __weak;
-
-#define kernel_cast(address, type)                                                                 \
-	((type *)bpf_rdonly_cast((const void *)(address), bpf_core_type_id_kernel(type)))

@@ -11,29 +11,28 @@ static __always_inline __u32 network_header_size(__u8 family)
 	return family == AF_INET ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
 }
 
-static __always_inline __u16 transport_traits(const struct iphdr *ip, const struct flow *flow,
-					      __u8 family, __u32 length)
+static __always_inline __u16 transport_traits(const struct iphdr *ip, const struct flow *flow, __u32 length)
 {
 	__u32 least = flow->protocol == IPPROTO_TCP    ? TCP_HEADER_SIZE
 		      : flow->protocol == IPPROTO_SCTP ? SCTP_HEADER_SIZE
 						       : UDP_HEADER_SIZE;
 
-	if (family == AF_INET6 && unlikely(is_extension_header(flow->protocol)))
+	if (flow->family == AF_INET6 && unlikely(is_extension_header(flow->protocol)))
 		return TRAIT_EXTENDED | TRAIT_ODD_TRANSPORT | TRAIT_SHORT_TRANSPORT;
 	if (unlikely(length < least) ||
-	    (family == AF_INET && unlikely(ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))))
+	    (flow->family == AF_INET && unlikely(ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))))
 		return TRAIT_ODD_TRANSPORT | TRAIT_SHORT_TRANSPORT;
 	return length < 16 ? TRAIT_SHORT_TRANSPORT : 0;
 }
 
 /* What lies beyond the end of the frame is left as it was; the traits then say so. */
 static __always_inline void read_details(struct xdp_md *ctx, const struct packet *packet,
-					 const struct flow *flow, __u8 family,
+					 const struct flow *flow,
 					 union details *details, struct segment_start *segment)
 {
 	void *data = frame_start(ctx), *end = frame_end(ctx);
 	const __u32 *network = data + ETH_HLEN;
-	const __u32 *transport = (void *)network + network_header_size(family);
+	const __u32 *transport = (void *)network + network_header_size(flow->family);
 	__be16 *halves = (__be16 *)&details->words[DETAIL_TRAITS];
 
 	if (unlikely((void *)transport > end))
@@ -42,8 +41,8 @@ static __always_inline void read_details(struct xdp_md *ctx, const struct packet
 	details->words[DETAIL_SOURCE_MAC + 1] = *(__u32 *)(data + 8);
 	for (int i = 0; i < 3; i++)
 		details->words[DETAIL_NETWORK + i] = network[i];
-	segment->length = packet->length - network_header_size(family);
-	halves[1] = bpf_htons(transport_traits((void *)network, flow, family, segment->length));
+	segment->length = packet->length - network_header_size(flow->family);
+	halves[1] = bpf_htons(transport_traits((void *)network, flow, segment->length));
 	if (unlikely((void *)(transport + 2) > end))
 		return;
 	details->words[DETAIL_TRANSPORT] = transport[0];

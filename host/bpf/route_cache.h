@@ -114,15 +114,20 @@ static __always_inline __u64 cache_identity(const struct packet *packet, const s
 
 _Static_assert(PORT_SLOTS <= 1 << 11, "a slot fits the identity");
 
+/* 0 if the entry is of this flow. */
+static __always_inline __u64 cache_difference(const struct cached_route *entry, const struct flow *flow)
+{
+	__u64 difference = (entry->flowinfo ^ flow->flowinfo) | (entry->ports ^ flow->ports);
+
+	for (int i = 0; i < (flow->family == AF_INET ? 1 : 4); i++)
+		difference |= entry->addresses[i] ^ flow->addresses[i];
+	return difference;
+}
+
 static __always_inline bool cache_matches(const struct cached_route *entry, const struct flow *flow,
 					  __u64 identity)
 {
-	__u64 difference = (entry->identity ^ identity) >> 8;
-
-	difference |= (entry->flowinfo ^ flow->flowinfo) | (entry->ports ^ flow->ports);
-	for (int i = 0; i < (flow->family == AF_INET ? 1 : 4); i++)
-		difference |= entry->addresses[i] ^ flow->addresses[i];
-	return !difference;
+	return !((entry->identity ^ identity) >> 8 | cache_difference(entry, flow));
 }
 
 static __always_inline bool cache_is_current(const struct cached_route *entry, __u64 identity)

@@ -30,22 +30,10 @@ static __always_inline enum reason why_not_routable(struct xdp_md *ctx)
 	return REASON_NOT_IP;
 }
 
-/* Out of line, so that its stack and the filter's do not add up. */
-static __noinline enum reason forward_unfiltered(struct xdp_md *ctx, const struct port *port,
-						 struct packet *packet)
-{
-	return packet->prefix.flags & PREFIX_IPV4 ? forward(ctx, port, packet, AF_INET)
-						  : forward(ctx, port, packet, AF_INET6);
-}
-
 static __always_inline enum reason route_family(struct xdp_md *ctx, const struct port *port,
 						struct packet *packet, __u8 family, bool filters)
 {
-	if (!filters)
-		return forward(ctx, port, packet, family);
-	if (!(READ_ONCE(port_family(port, family)->flags) & ROUTE_FILTERED))
-		return forward_unfiltered(ctx, port, packet);
-	return family == AF_INET ? filter_ipv4(ctx, port, packet) : filter_ipv6(ctx, port, packet);
+	return filters ? filter(ctx, port, packet, family) : forward(ctx, port, packet, family);
 }
 
 static __always_inline enum reason route(struct xdp_md *ctx, const struct port *port,

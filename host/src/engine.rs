@@ -16,7 +16,7 @@ const SCAN_INTERVAL: Duration = Duration::from_millis(5);
 const SYNC_LIMIT: Duration = Duration::from_secs(20);
 /// Each step in attaching takes a round, and a card can refuse each of its stages in turn.
 const MAX_ROUNDS: usize = 12;
-const CARD_READ_INTERVAL: Duration = Duration::from_secs(1);
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The plan for the configuration as it stands. Changes nothing.
 pub fn plan(options: &Options) -> Result<Plan> {
@@ -50,7 +50,7 @@ pub struct Engine {
     /// The tables or hooks may not match the snapshot.
     unsettled: bool,
     next_poll: Instant,
-    next_card_read: Instant,
+    next_tidying: Instant,
 }
 
 impl Engine {
@@ -69,7 +69,7 @@ impl Engine {
             attaches: false,
             unsettled: true,
             next_poll: Instant::now(),
-            next_card_read: Instant::now(),
+            next_tidying: Instant::now(),
         };
         engine.catch_up(Depth::Poll)?;
         engine.options.check(&engine.graph)?;
@@ -123,9 +123,10 @@ impl Engine {
 
     /// After an error all traffic is Linux's until a later step succeeds.
     pub fn step(&mut self) -> Result<()> {
-        if Instant::now() >= self.next_card_read {
-            self.next_card_read = Instant::now() + CARD_READ_INTERVAL;
+        if Instant::now() >= self.next_tidying {
+            self.next_tidying = Instant::now() + TIDY_INTERVAL;
             self.pipeline.collect_from_cards();
+self.pipeline.rules.free_former()?;
         }
         self.pipeline.connections.hand_over()?;
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };

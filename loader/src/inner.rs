@@ -14,28 +14,27 @@ pub struct InnerArray<T> {
 }
 
 impl<T: Pod> InnerArray<T> {
-    /// Starts with `parts`, one after the other, and has zeros from there to `length`.
-    pub fn create(name: &str, parts: &[&[T]], length: u32) -> Result<Self> {
-        let options = sys::bpf_map_create_opts {
+    /// All zeros.
+pub fn create(name: &str, length: u32) -> Result<Self> {
+let options = sys::bpf_map_create_opts {
             sz: size_of::<sys::bpf_map_create_opts>() as _,
-            map_flags: sys::BPF_F_INNER_MAP | sys::BPF_F_MMAPABLE,
+            map_flags:  sys::BPF_F_MMAPABLE,
             ..Default::default()
         };
         let sizes = (size_of::<u32>() as u32, size_of::<T>() as u32);
         let map = MapHandle::create(MapType::Array, Some(name), sizes.0, sizes.1, length, &options)
             .map_err(|cause| Error::Map { map: name.into(), cause })?;
-        let entries = SharedArray::new(&map)?;
-        let mut index = 0;
-        for part in parts {
-            entries.fill(index, part);
-            index += part.len();
-        }
-        Ok(Self { map, entries })
+        Ok(Self { entries: SharedArray::new(&map)?, map })
     }
 
-    /// Returns once no program uses the array that `outer` had before.
-    pub fn publish(&self, outer: &Table<u32, i32>) -> Result<()> {
-        outer.set(&0, &self.map.as_fd().as_raw_fd())
+    /// Stores `values` from `index` on, before any program sees the array.
+    pub fn fill(&self, index: usize, values: &[T]) {
+        self.entries.fill(index, values);
+    }
+
+    /// Returns only once every program that was running has ended.
+    pub fn insert(&self, outer: &Table<u32, i32>, slot: u32) -> Result<()> {
+        outer.set(&slot, &self.map.as_fd().as_raw_fd())
     }
 
     pub fn load(&self, index: usize) -> T {

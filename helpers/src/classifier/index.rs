@@ -55,9 +55,9 @@ const MULTIPLIER: u64 = PROBE_MULTIPLIER as u64;
 /// In the order of their first entries. A table without masks takes what no other does.
 pub fn tables(steps: &[Step]) -> Vec<Table<'_>> {
     let mut pending = entries(steps);
-    let mut tables = Vec::new();
-    while pending.len() > FEW && tables.len() < MAX_TABLES {
-        let masks = choose_masks(&pending);
+    let mut tables: Vec<Table<'_>> = Vec::new();
+for _ in 0..MAX_TABLES {
+        let masks = if pending.len() > FEW { choose_masks(&pending) } else { BTreeMap::new() };
         if masks.is_empty() {
             break;
         }
@@ -71,7 +71,11 @@ pub fn tables(steps: &[Step]) -> Vec<Table<'_>> {
         };
         let entries;
         (entries, pending) = pending.into_iter().partition(fits);
-        tables.push(Table { masks, entries });
+        // A second table with the same masks would only add a probe.
+        match tables.iter_mut().find(|table| table.masks == masks) {
+            Some(table) => table.entries.extend(entries),
+            None => tables.push(Table { masks, entries }),
+        }
     }
     if !pending.is_empty() {
         tables.push(Table { masks: BTreeMap::new(), entries: pending });

@@ -1,10 +1,12 @@
 //! Rule and set lookup. A program is plain data over a key of 32-bit words; [`Image::lay_out`] turns
 //! it into the cells that `bpf/classifier.h` walks.
 
+mod banks;
 mod image;
 mod index;
 mod test;
 
+pub use banks::{Banks, Pages};
 pub use image::Image;
 pub use test::Test;
 

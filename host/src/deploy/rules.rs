@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytemuck::{Zeroable, cast};
 use shunt_helpers::abi::{cell, walk};
-use shunt_loader::{InnerArray, Maps, Table};
+use shunt_helpers::classifier::{Banks, Pages};
+use shunt_loader::Maps;
 use shunt_nic::abi::counter;
 
 use crate::firewall::{Filter, Ruling};
@@ -15,24 +16,25 @@ const COUNTERS_IN_CELL: usize = size_of::<cell>() / size_of::<counter>();
 const SLOW_RULES: usize = 20;
 
 pub struct RuleImage {
-    slot: Table<u32, i32>,
+    banks: Banks,
     cpus: usize,
     serial: u32,
     current: Option<Published>,
+    /// The one before, on which a packet may still be counting.
+    former: Option<Published>,
     /// What earlier images counted, for the rules that still exist.
     earlier: FastCounts,
 }
 
 struct Published {
     filter: Arc<Filter>,
-    cells: InnerArray<cell>,
+    pages: Pages,
     first_counter_cell: usize,
 }
 
 impl RuleImage {
     pub fn open(maps: &Maps, cpus: u32) -> Result<Self> {
-        let slot = maps.table("rule_image")?;
-        Ok(Self { slot, cpus: cpus as usize, serial: 0, current: None, earlier: FastCounts::new() })
+        Ok(Self { banks: Banks::open(maps)?, cpus: cpus as usize, serial: 0, current: None, former: None, earlier: FastCounts::new() })
     }
 
     /// Every packet meets either the old rules or the new.
@@ -44,7 +46,8 @@ impl RuleImage {
         if unchanged {
             return Ok(());
         }
-        self.serial = self.serial.wrapping_add(1);
+        self.free_former()?;
+self.serial = self.serial.wrapping_add(1);
         let first_counter_cell = Family::ALL.len() + filter.image.cells.len();
         let headers: [cell; 2] = Family::ALL.map(|family| {
             let absent =
@@ -58,14 +61,20 @@ impl RuleImage {
         });
         let length =
             first_counter_cell + (filter.counters.len() / COUNTERS_IN_CELL + 1) * self.cpus;
-        let cells =
-            InnerArray::create("rule_cells", &[&headers, &filter.image.cells], length as u32)?;
-        cells.publish(&self.slot)?;
+        let pages = self.banks.publish(&[&headers, &filter.image.cells], length)?;
+        self.former = self.current.replace(Published { filter: filter.clone(), pages, first_counter_cell });
+        Ok(())
+    }
 
-        self.earlier = self.counts();
-        self.current = Some(Published { filter: filter.clone(), cells, first_counter_cell });
-        if !self.earlier.is_empty() && !filter.source.incomplete {
-            let tables = || filter.source.rules.tables.iter();
+    /// Apart from [`RuleImage::replace`], since it waits for the kernel.
+    pub fn free_former(&mut self) -> Result<()> {
+        let Some(former) = &self.former else { return Ok(()) };
+        self.banks.free(&former.pages)?;
+        former.add_counts(self.cpus, &mut self.earlier);
+        self.former = None;
+        let filter = self.current.as_ref().map(|current| &current.filter);
+        if let Some(filter) = filter.filter(|filter| !self.earlier.is_empty() && !filter.source.incomplete) {
+let tables = || filter.source.rules.tables.iter();
             let of_rules = tables().flat_map(|table| table.rule_counters()).map(|(id, ..)| id);
             let named = tables().flat_map(|table| &table.counters).map(|&(_, id)| id);
             let living: HashSet<_> =
@@ -78,18 +87,8 @@ impl RuleImage {
     /// Only those above zero.
     pub fn counts(&self) -> FastCounts {
         let mut counts = self.earlier.clone();
-        let Some(Published { filter, cells, first_counter_cell }) = &self.current else {
-            return counts;
-        };
-        for (number, &id) in (1..).zip(&filter.counters) {
-            let first = first_counter_cell + number / COUNTERS_IN_CELL * self.cpus;
-            for index in first..first + self.cpus {
-                let counter = cast::<_, [counter; COUNTERS_IN_CELL]>(cells.load(index))
-                    [number % COUNTERS_IN_CELL];
-                if counter.packets > 0 {
-                    counts.entry(id).or_default().add(&counter);
-                }
-            }
+        for image in self.current.iter().chain(&self.former) {
+            image.add_counts(self.cpus, &mut counts);
         }
         counts
     }
@@ -116,5 +115,20 @@ impl RuleImage {
             (noted.saturating_sub(room)..noted).map(move |nth| walk.labels[nth % room])
         });
         Ok(labels.filter_map(|label| self.current.as_ref()?.filter.ruling(label)).collect())
+    }
+}
+
+impl Published {
+    fn add_counts(&self, cpus: usize, counts: &mut FastCounts) {
+        for (number, &id) in (1..).zip(&self.filter.counters) {
+            let first = self.first_counter_cell + number / COUNTERS_IN_CELL * cpus;
+            for index in first..first + cpus {
+                let counters: [counter; COUNTERS_IN_CELL] = cast(self.pages.load(index));
+                let counter = counters[number % COUNTERS_IN_CELL];
+                if counter.packets > 0 {
+                    counts.entry(id).or_default().add(&counter);
+                }
+            }
+        }
     }
 }

@@ -57,7 +57,7 @@ impl Variant {
             .with(abi::KNOB_CPUS, constants.cpus)
             .with(shunt_helpers::abi::KNOB_HZ, constants.hz)
             .with(abi::KNOB_DRY_RUN, self.dry_run)
-            .with(abi::KNOB_KERNEL_CASTS, constants.kernel_casts)
+            .with(shunt_helpers::abi::KNOB_KERNEL_CASTS, constants.kernel_casts)
             .with(abi::KNOB_GENERATION_ADDRESS, constants.generation_address)
             .with(abi::KNOB_GENERATION_MASK, constants.generation_mask)
             .with(abi::KNOB_CACHE_BITS, constants.cache_bits(self))

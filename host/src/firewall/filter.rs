@@ -19,7 +19,7 @@ const WORDS: usize = shunt_helpers::abi::KEY_WORDS as usize;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Filter {
-    /// `None` for a family that needs no filter stage, or that `obstacles` holds.
+    /// `None` if no family needs the filter stage, and for one that `obstacles` holds.
     pub headers: PerFamily<Option<abi::filter_header>>,
     /// It follows the headers.
     pub image: Image,
@@ -38,10 +38,12 @@ impl Filter {
         let mut filter = Self { source: firewall.clone(), ..Default::default() };
         let mut program = Program::default();
         let mut entries = PerFamily::<Vec<Option<u32>>>::default();
-        for family in Family::ALL {
-            match Sequence::of(firewall, family) {
+        let sequences = Family::ALL.map(|family| Sequence::of(firewall, family));
+        let idle = sequences.iter().flatten().all(Sequence::is_idle);
+        for (family, sequence) in Family::ALL.into_iter().zip(sequences) {
+            match sequence {
                 Err(obstacle) => filter.obstacles.push(obstacle),
-                Ok(sequence) if sequence.is_idle() => {}
+                Ok(_) if idle => {}
                 Ok(sequence) => {
                     let first_block = program.blocks.len();
                     entries[family] = lower(&firewall.rules, family, &sequence, &mut program);
@@ -208,6 +210,10 @@ fn header(family: Family, read: &[u32; WORDS], flags: u32) -> abi::filter_header
         let (word, bits) = if family == Family::Ipv4 { (0, 0xffff) } else { (1, 0xffff_0000) };
         read[usize::from(key::NETWORK + word)] |= bits;
     }
+    if family == Family::Ipv6 {
+        // That word is part of the source address.
+        read[usize::from(key::NETWORK + 2)] = 0;
+    }
     let traits = read[usize::from(key::TRAITS)];
     read[usize::from(key::TRANSPORT + 1)] |= traits;
     let in_the_order_of_details = [
@@ -220,9 +226,10 @@ fn header(family: Family, read: &[u32; WORDS], flags: u32) -> abi::filter_header
         key::SOURCE_MAC,
         key::SOURCE_MAC + 1,
     ];
+    let details = in_the_order_of_details.map(|word| read[usize::from(word)].to_be());
     abi::filter_header {
-        details: in_the_order_of_details.map(|word| read[usize::from(word)].to_be()),
-        flags: flags as u16,
+        details,
+        flags: (flags | if details == [0; 8] { 0 } else { abi::FILTER_DETAILS }) as u16,
         traits: traits as u16,
         ..Zeroable::zeroed()
     }

@@ -28,7 +28,7 @@ pub const TUPLE_DESTINATION: u8 = 4;
 pub const TUPLE_PORTS: u8 = 8;
 
 /// The words that rules can change.
-pub const ASSIGNED: [u8; 3] = [MARK, CT_MARK, CT_STATE];
+pub const ASSIGNED: [u8; 4] = [MARK, CT_MARK, CT_STATE, abi::KEY_MEMBER as u8];
 
 /// The other conntrack words mean something only if this holds.
 pub const TRACKED: Test =

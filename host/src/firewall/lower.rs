@@ -1,6 +1,6 @@
 //! Turns one base chain, with the chains that it reaches, into blocks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use shunt_helpers::classifier::{Action, Assignment, Place, Stack, Target};
@@ -40,6 +40,8 @@ pub struct Lowering<'a, 'p> {
     waiting: Vec<usize>,
     /// In the chain at hand.
     guards: HashMap<Doubt, usize>,
+/// Conditions under which an earlier step of their block has done all that there is to do.
+settled: HashSet<(u32, Condition)>,
 }
 
 /// A rule, lowered up to some item.
@@ -76,6 +78,7 @@ impl<'a, 'p> Lowering<'a, 'p> {
             blocks,
             waiting: Vec::new(),
             guards: HashMap::new(),
+settled: HashSet::new(),
         };
         let action = this.policy_action();
         for block in [entry, policy] {
@@ -263,10 +266,16 @@ impl<'a, 'p> Lowering<'a, 'p> {
         if at.condition.is_never() { Break(()) } else { Continue(()) }
     }
 
+    /// For a step after which no packet in `block` meets `condition`: whether any does before it.
+    fn is_first(&mut self, block: u32, condition: &Condition) -> bool {
+        let can_change = condition.0.iter().flatten().any(|test| key::ASSIGNED.contains(&test.word));
+        !condition.is_never() && (can_change || self.settled.insert((block, condition.clone())))
+    }
+
     /// Sends to Linux those of the packets so far for which `condition` holds.
     fn defer_some(&mut self, at: &Cursor<'a>, condition: &Condition, because: &str, listed: bool) {
         let condition = at.condition.and(condition);
-        if !condition.is_never() {
+        if self.is_first(at.block, &condition) {
             let action = self.program.defer(at.site, at.rule.id, because, listed);
             self.program.add_step(at.block, condition, action);
         }
@@ -308,7 +317,9 @@ impl<'a, 'p> Lowering<'a, 'p> {
                 }
                 let asking = at.condition.and(&Condition::all(pending));
                 let action = call(block, self.program.after_next_step(at.block));
-                self.program.add_step(at.block, asking, action);
+                if self.is_first(at.block, &asking) {
+self.program.add_step(at.block, asking, action);
+}
                 [member, member.opposite()].map(Condition::from)
             }
         };
