@@ -126,7 +126,7 @@ impl Engine {
         if Instant::now() >= self.next_tidying {
             self.next_tidying = Instant::now() + TIDY_INTERVAL;
             self.pipeline.collect_from_cards();
-self.pipeline.rules.free_former()?;
+            self.pipeline.rules.free_former()?;
         }
         self.pipeline.connections.hand_over()?;
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };

@@ -15,10 +15,10 @@ pub struct InnerArray<T> {
 
 impl<T: Pod> InnerArray<T> {
     /// All zeros.
-pub fn create(name: &str, length: u32) -> Result<Self> {
-let options = sys::bpf_map_create_opts {
+    pub fn create(name: &str, length: u32) -> Result<Self> {
+        let options = sys::bpf_map_create_opts {
             sz: size_of::<sys::bpf_map_create_opts>() as _,
-            map_flags:  sys::BPF_F_MMAPABLE,
+            map_flags: sys::BPF_F_MMAPABLE,
             ..Default::default()
         };
         let sizes = (size_of::<u32>() as u32, size_of::<T>() as u32);

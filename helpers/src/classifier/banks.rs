@@ -27,7 +27,9 @@ impl Banks {
     pub fn publish(&self, parts: &[&[abi::cell]], length: usize) -> Result<Pages> {
         let count = length.div_ceil(PAGE_CELLS);
         if count > abi::BANK_PAGES as usize {
-            return Err(Error::Object(format!("{length} cells of rules and counters are too many")));
+            return Err(Error::Object(format!(
+                "{length} cells of rules and counters are too many"
+            )));
         }
         let pages = (0..count).map(|_| InnerArray::create("rule_cells", abi::PAGE_CELLS));
         let pages: Vec<_> = pages.collect::<Result<_>>()?;

@@ -56,7 +56,7 @@ const MULTIPLIER: u64 = PROBE_MULTIPLIER as u64;
 pub fn tables(steps: &[Step]) -> Vec<Table<'_>> {
     let mut pending = entries(steps);
     let mut tables: Vec<Table<'_>> = Vec::new();
-for _ in 0..MAX_TABLES {
+    for _ in 0..MAX_TABLES {
         let masks = if pending.len() > FEW { choose_masks(&pending) } else { BTreeMap::new() };
         if masks.is_empty() {
             break;

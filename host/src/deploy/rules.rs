@@ -34,7 +34,14 @@ struct Published {
 
 impl RuleImage {
     pub fn open(maps: &Maps, cpus: u32) -> Result<Self> {
-        Ok(Self { banks: Banks::open(maps)?, cpus: cpus as usize, serial: 0, current: None, former: None, earlier: FastCounts::new() })
+        Ok(Self {
+            banks: Banks::open(maps)?,
+            cpus: cpus as usize,
+            serial: 0,
+            current: None,
+            former: None,
+            earlier: FastCounts::new(),
+        })
     }
 
     /// Every packet meets either the old rules or the new.
@@ -47,7 +54,7 @@ impl RuleImage {
             return Ok(());
         }
         self.free_former()?;
-self.serial = self.serial.wrapping_add(1);
+        self.serial = self.serial.wrapping_add(1);
         let first_counter_cell = Family::ALL.len() + filter.image.cells.len();
         let headers: [cell; 2] = Family::ALL.map(|family| {
             let absent =
@@ -62,7 +69,8 @@ self.serial = self.serial.wrapping_add(1);
         let length =
             first_counter_cell + (filter.counters.len() / COUNTERS_IN_CELL + 1) * self.cpus;
         let pages = self.banks.publish(&[&headers, &filter.image.cells], length)?;
-        self.former = self.current.replace(Published { filter: filter.clone(), pages, first_counter_cell });
+        self.former =
+            self.current.replace(Published { filter: filter.clone(), pages, first_counter_cell });
         Ok(())
     }
 
@@ -73,8 +81,10 @@ self.serial = self.serial.wrapping_add(1);
         former.add_counts(self.cpus, &mut self.earlier);
         self.former = None;
         let filter = self.current.as_ref().map(|current| &current.filter);
-        if let Some(filter) = filter.filter(|filter| !self.earlier.is_empty() && !filter.source.incomplete) {
-let tables = || filter.source.rules.tables.iter();
+        if let Some(filter) =
+            filter.filter(|filter| !self.earlier.is_empty() && !filter.source.incomplete)
+        {
+            let tables = || filter.source.rules.tables.iter();
             let of_rules = tables().flat_map(|table| table.rule_counters()).map(|(id, ..)| id);
             let named = tables().flat_map(|table| &table.counters).map(|&(_, id)| id);
             let living: HashSet<_> =

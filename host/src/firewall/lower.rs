@@ -40,8 +40,8 @@ pub struct Lowering<'a, 'p> {
     waiting: Vec<usize>,
     /// In the chain at hand.
     guards: HashMap<Doubt, usize>,
-/// Conditions under which an earlier step of their block has done all that there is to do.
-settled: HashSet<(u32, Condition)>,
+    /// Conditions under which an earlier step of their block has done all that there is to do.
+    settled: HashSet<(u32, Condition)>,
 }
 
 /// A rule, lowered up to some item.
@@ -78,7 +78,7 @@ impl<'a, 'p> Lowering<'a, 'p> {
             blocks,
             waiting: Vec::new(),
             guards: HashMap::new(),
-settled: HashSet::new(),
+            settled: HashSet::new(),
         };
         let action = this.policy_action();
         for block in [entry, policy] {
@@ -268,7 +268,8 @@ settled: HashSet::new(),
 
     /// For a step after which no packet in `block` meets `condition`: whether any does before it.
     fn is_first(&mut self, block: u32, condition: &Condition) -> bool {
-        let can_change = condition.0.iter().flatten().any(|test| key::ASSIGNED.contains(&test.word));
+        let can_change =
+            condition.0.iter().flatten().any(|test| key::ASSIGNED.contains(&test.word));
         !condition.is_never() && (can_change || self.settled.insert((block, condition.clone())))
     }
 
@@ -318,8 +319,8 @@ settled: HashSet::new(),
                 let asking = at.condition.and(&Condition::all(pending));
                 let action = call(block, self.program.after_next_step(at.block));
                 if self.is_first(at.block, &asking) {
-self.program.add_step(at.block, asking, action);
-}
+                    self.program.add_step(at.block, asking, action);
+                }
                 [member, member.opposite()].map(Condition::from)
             }
         };

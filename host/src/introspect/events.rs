@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use rustix::net::netlink::{GENERIC, NETFILTER, XFRM};
+use rustix::net::netlink::{GENERIC, XFRM};
 
 use super::ipsec::{XFRMNLGRP_EXPIRE, XFRMNLGRP_POLICY};
 use crate::netlink::{Drained, Socket};
@@ -12,7 +12,7 @@ pub struct Events {
     /// Apart from the rest, so that only a flood of routes can cost a scan of the table.
     pub routes: Socket,
     pub configuration: Socket,
-    pub nftables: Option<Socket>,
+
     pub ipsec: Option<Socket>,
     pub xdp_features: Option<Socket>,
 }
@@ -37,14 +37,13 @@ impl Events {
                 libc::RTNLGRP_IPV6_NETCONF,
                 libc::RTNLGRP_NEXTHOP,
             ])?,
-            nftables: optional(NETFILTER, &[libc::NFNLGRP_NFTABLES as u32])?,
             ipsec: optional(XFRM, &[XFRMNLGRP_POLICY, XFRMNLGRP_EXPIRE])?,
             xdp_features: optional(GENERIC, xdp_feature_group.as_slice())?,
         })
     }
 
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let optional = [&self.nftables, &self.ipsec, &self.xdp_features].into_iter().flatten();
+        let optional = [&self.ipsec, &self.xdp_features].into_iter().flatten();
         [&self.routes, &self.configuration].into_iter().chain(optional).map(Socket::as_fd)
     }
 }

@@ -112,7 +112,7 @@ impl Watcher {
     }
 
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.events.fds()
+        self.events.fds().chain(self.firewall.fd())
     }
 
     pub fn survey(&self) -> Result<abi::survey> {
@@ -200,7 +200,7 @@ impl Watcher {
     }
 
     fn drain(&mut self, refresh: &mut Refresh) -> io::Result<()> {
-        let Self { events, routes, snapshot, stale, links, neighbours, .. } = self;
+        let Self { events, routes, snapshot, stale, links, neighbours, firewall, .. } = self;
         let of_routes = events.routes.drain(|message| {
             refresh.routing_changed = true;
             refresh.snapshot_changed |= routes.apply(&mut snapshot.routes, message)?;
@@ -215,7 +215,7 @@ impl Watcher {
             removed_routes |= note_change(message, stale, links);
             Ok(())
         })?;
-        stale.nftables |= events::announced(&mut events.nftables)?;
+        stale.nftables |= firewall.announced()?;
         stale.ipsec |= events::announced(&mut events.ipsec)?;
         stale.links |= events::announced(&mut events.xdp_features)?;
 

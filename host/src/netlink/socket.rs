@@ -89,7 +89,11 @@ impl Socket {
     }
 
     pub fn subscribe(self, groups: &[u32]) -> io::Result<Self> {
-        sockopt::set(self.as_fd(), libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, NOTIFICATION_BACKLOG)?;
+        self.subscribe_with_backlog(groups, NOTIFICATION_BACKLOG)
+    }
+
+    pub fn subscribe_with_backlog(self, groups: &[u32], bytes: libc::c_int) -> io::Result<Self> {
+        sockopt::set(self.as_fd(), libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, bytes)?;
         for &group in groups {
             sockopt::set(
                 self.as_fd(),

@@ -4,6 +4,7 @@ mod ipset;
 mod legacy;
 mod legacy_table;
 mod nft_expressions;
+mod nft_journal;
 mod nft_loads;
 mod nft_registers;
 mod nft_sets;
@@ -11,10 +12,12 @@ mod nftables;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use ipset::Ipsets;
 use legacy::LegacyIptables;
+use nft_journal::Journal;
 use nftables::Nftables;
 
 use super::survey::{self, Surveyor};
@@ -49,14 +52,30 @@ pub struct Occasion {
 
 impl FirewallReader {
     pub fn open() -> Result<Self> {
+        let mut nftables = Nftables::open().doing("ask for nftables")?;
+        if let Some(nftables) = &mut nftables {
+            nftables.journal = Some(Journal::subscribe().doing("listen to netlink")?);
+        }
         Ok(Self {
-            nftables: Nftables::open().doing("ask for nftables")?,
+            nftables,
             legacy: LegacyIptables::default(),
             ipsets: Ipsets::default(),
             tables: Vec::new(),
             wanted_ipsets: BTreeSet::new(),
             generation: 0,
         })
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.nftables.as_ref()?.journal.as_ref()?.as_fd())
+    }
+
+    /// Whether nftables has announced a change since the last call or reading.
+    pub fn announced(&mut self) -> io::Result<bool> {
+        self.nftables
+            .as_mut()
+            .and_then(|nftables| nftables.journal.as_mut())
+            .map_or(Ok(false), Journal::follow)
     }
 
     /// Reads nftables again if it was announced to have changed, or `survey` shows that it has.
@@ -97,7 +116,7 @@ impl FirewallReader {
     /// Returns a survey from the same generation, or `None` if the rules changed meanwhile.
     fn read_nftables(&mut self, surveyor: &Surveyor) -> Result<Option<abi::survey>> {
         let Some(nftables) = &mut self.nftables else { return surveyor.namespace().map(Some) };
-        let read = read_whole(nftables, &mut Counts::new(), true, || surveyor.namespace())?;
+        let read = read_whole(nftables, &mut Counts::new(), || surveyor.namespace())?;
         Ok(read.map(|(tables, survey)| {
             // An unchanged table stays the same object, which makes comparing it free.
             let known =
@@ -115,21 +134,14 @@ impl FirewallReader {
 fn read_whole<T>(
     nftables: &mut Nftables,
     counts: &mut Counts,
-    with_elements: bool,
+
     meanwhile: impl FnOnce() -> Result<T>,
 ) -> Result<Option<(Vec<Table>, T)>> {
     const ACTION: &str = "read nftables";
     let generation = nftables.generation().doing(ACTION)?;
     nftables.wait_for_commits().doing(ACTION)?;
     let other = meanwhile()?;
-    let tables = nftables.tables(counts, with_elements);
-    if nftables.generation().doing(ACTION)? != generation {
-        return Ok(None);
-    }
-    match tables {
-        Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(None),
-        tables => Ok(Some((tables.doing(ACTION)?, other))),
-    }
+    Ok(nftables.tables(generation, counts).doing(ACTION)?.map(|tables| (tables, other)))
 }
 
 fn ipsets_met_in(table: &Table) -> Vec<u16> {
@@ -147,9 +159,7 @@ pub fn read_counted() -> Result<(Vec<Table>, Counts)> {
     for _ in 0..TRIES {
         let mut counts = Counts::new();
         let modern = match &mut nftables {
-            Some(nftables) => {
-                read_whole(nftables, &mut counts, false, || Ok(()))?.map(|read| read.0)
-            }
+            Some(nftables) => read_whole(nftables, &mut counts, || Ok(()))?.map(|read| read.0),
             None => Some(Vec::new()),
         };
         let legacy = legacy::read_all(&mut counts).doing("read legacy iptables")?;

@@ -1,12 +1,13 @@
 //! Dumps the tables of nftables, iptables-nft's among them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 
 use rustix::net::netlink::NETFILTER;
 
 use super::Counts;
 use super::nft_expressions::{self, Names};
+use super::nft_journal::{self, ChainKey, Chains, Journal, Listed};
 use super::nft_sets;
 
 use crate::firewall::{Backend, Base, Chain, Item, Reference, Rule, Scope, Set, Table, digest};
@@ -54,12 +55,20 @@ struct Draft {
 /// By family and name.
 type Drafts = HashMap<(u8, Vec<u8>), Draft>;
 
-pub struct Nftables(Socket);
+pub struct Nftables {
+    socket: Socket,
+    /// For a reader that follows changes, and then wants the elements of sets too.
+    pub journal: Option<Journal>,
+}
 
 impl Nftables {
     /// `None` on a kernel without nftables.
     pub fn open() -> io::Result<Option<Self>> {
-        let Some(mut this) = Socket::optional(NETFILTER)?.map(Self) else { return Ok(None) };
+        let Some(mut this) =
+            Socket::optional(NETFILTER)?.map(|socket| Self { socket, journal: None })
+        else {
+            return Ok(None);
+        };
         match this.generation() {
             Err(error) if matches!(errno(&error), Some(libc::EINVAL | libc::EOPNOTSUPP)) => {
                 Ok(None)
@@ -69,7 +78,7 @@ impl Nftables {
     }
 
     pub fn generation(&mut self) -> io::Result<Option<u32>> {
-        self.0.get(&request(libc::NFT_MSG_GETGEN, 0), |message| {
+        self.socket.get(&request(libc::NFT_MSG_GETGEN, 0), |message| {
             Ok(message.payload.split::<Nfgenmsg>()?.1.big_endian(NFTA_GEN_ID))
         })
     }
@@ -82,11 +91,53 @@ impl Nftables {
         let resource = (libc::NFNL_SUBSYS_NFTABLES as u16).to_be();
         let [begin, end] = [libc::NFNL_MSG_BATCH_BEGIN, libc::NFNL_MSG_BATCH_END]
             .map(|kind| Request::new(kind as u16, Nfgenmsg { resource, ..Default::default() }));
-        self.0.send(&[&begin, &end], 0)
+        self.socket.send(&[&begin, &end], 0)
     }
 
-    /// The caller checks that the generation lasted. `Interrupted` says that the reading is void.
-    pub fn tables(&mut self, counts: &mut Counts, with_elements: bool) -> io::Result<Vec<Table>> {
+    /// Call it after [`Nftables::wait_for_commits`]. `None` if `generation` has ended meanwhile.
+    pub fn tables(
+        &mut self,
+        generation: Option<u32>,
+        counts: &mut Counts,
+    ) -> io::Result<Option<Vec<Table>>> {
+        let mut rules = None;
+        if let Some(journal) = &mut self.journal {
+            journal.follow()?;
+            rules = journal.chains.take();
+        }
+        let mut dumped = Chains::new();
+        let read = self.read(rules.as_ref(), &mut dumped, counts);
+        let lasted = self.generation()? == generation;
+        let (mut tables, mut existing) = match read {
+            Ok((tables, existing)) if lasted => (Some(tables), Some(existing)),
+            Err(error) if lasted && error.kind() != io::ErrorKind::Interrupted => {
+                return Err(error);
+            }
+            _ => (None, None),
+        };
+        // If the use counts disagree with the journal, all is dumped.
+        if rules.is_some() && tables.iter().flatten().any(|table| table.lacks_rules) {
+            (rules, tables, existing) = (None, None, None);
+        }
+        if let Some(existing) = existing {
+            let rules = rules.get_or_insert_default();
+            rules.extend(dumped);
+            rules.retain(|chain, _| existing.contains(chain));
+        }
+        if let Some(journal) = &mut self.journal {
+            journal.chains = rules;
+        }
+        Ok(tables)
+    }
+
+    /// The tables, and the chains in them. Adds to `dumped` what is not `known`.
+    fn read(
+        &mut self,
+        known: Option<&Chains>,
+        dumped: &mut Chains,
+        counts: &mut Counts,
+    ) -> io::Result<(Vec<Table>, HashSet<ChainKey>)> {
+        let with_elements = self.journal.is_some();
         let mut drafts = self.empty_tables()?;
         let dormant = |drafts: &Drafts| -> BTreeSet<u64> {
             drafts
@@ -108,10 +159,30 @@ impl Nftables {
             draft.table.has_flowtable = true;
             Ok(())
         })?;
-        self.each(libc::NFT_MSG_GETRULE, &mut drafts, |draft, rule| draft.add_rule(rule, counts))?;
+        if known.is_none() && !drafts.is_empty() {
+            self.dump_rules(&request(libc::NFT_MSG_GETRULE, 0), dumped)?;
+        }
+        let mut existing = HashSet::new();
+        for ((family, table), draft) in &mut drafts {
+            for (name, chain) in draft.names.chains.clone() {
+                let key = (*family, table.clone(), name);
+                if let Some(None) = known.and_then(|known| known.get(&key)) {
+                    let of_chain = request(libc::NFT_MSG_GETRULE, *family)
+                        .name(TABLE, table)
+                        .name(NFTA_RULE_CHAIN, &key.2);
+                    dumped.insert(key.clone(), Some(Listed::default()));
+                    self.dump_rules(&of_chain, dumped)?;
+                }
+                let listed = dumped.get(&key).or(known.and_then(|known| known.get(&key)));
+                for rule in listed.into_iter().flatten().flat_map(Listed::rules) {
+                    draft.add_rule(chain.index, Value(rule).split::<Nfgenmsg>()?.1, counts)?;
+                }
+                existing.insert(key);
+            }
+        }
         for ((family, name), draft) in drafts.iter_mut().filter(|_| with_elements) {
             let elements = request(libc::NFT_MSG_GETSETELEM, *family).name(TABLE, name);
-            nft_sets::fill(&mut self.0, &elements, &mut draft.table, &draft.names)?;
+            nft_sets::fill(&mut self.socket, &elements, &mut draft.table, &draft.names)?;
         }
 
         // A transaction that is later aborted can make a table look dormant, and move use counts.
@@ -131,11 +202,20 @@ impl Nftables {
         }
         let mut tables: Vec<Table> = drafts.into_values().map(|draft| draft.table).collect();
         tables.sort_by_key(|table| table.handle);
-        Ok(tables)
+        Ok((tables, existing))
+    }
+
+    fn dump_rules(&mut self, request: &Request, chains: &mut Chains) -> io::Result<()> {
+        let consistent = self.socket.stream(request, |message| {
+            let (chain, handle) = nft_journal::place_of(message)?;
+            chains.entry(chain).or_default().get_or_insert_default().push(handle, message);
+            Ok(())
+        })?;
+        if consistent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
     }
 
     fn empty_tables(&mut self) -> io::Result<Drafts> {
-        let tables = self.0.dump(&request(libc::NFT_MSG_GETTABLE, 0), |message| {
+        let tables = self.socket.dump(&request(libc::NFT_MSG_GETTABLE, 0), |message| {
             let (header, attributes) = message.payload.split::<Nfgenmsg>()?;
             let Some((scope, name)) = scope(header.family).zip(attributes.get(TABLE)) else {
                 return Ok(None);
@@ -162,7 +242,7 @@ impl Nftables {
         if drafts.is_empty() {
             return Ok(());
         }
-        let consistent = self.0.stream(&request(kind, 0), |message| {
+        let consistent = self.socket.stream(&request(kind, 0), |message| {
             let (header, object) = message.payload.split::<Nfgenmsg>()?;
             let table = object.get(TABLE).map(|name| (header.family, name.name().to_vec()));
             table
@@ -219,10 +299,12 @@ impl Draft {
         Ok(())
     }
 
-    fn add_rule(&mut self, attributes: Attributes<'_>, counts: &mut Counts) -> io::Result<()> {
-        let chain =
-            attributes.get(NFTA_RULE_CHAIN).and_then(|name| self.names.chains.get(name.name()));
-        let chain = chain.ok_or(io::ErrorKind::Interrupted)?.index;
+    fn add_rule(
+        &mut self,
+        chain: usize,
+        attributes: Attributes<'_>,
+        counts: &mut Counts,
+    ) -> io::Result<()> {
         let expressions = attributes.nested(NFTA_RULE_EXPRESSIONS)?;
         let decoded = nft_expressions::decode(expressions, &mut self.table, &self.names)?;
         let handle = attributes.big_endian_64(NFTA_RULE_HANDLE);
@@ -238,8 +320,8 @@ impl Draft {
         Ok(())
     }
 
-    /// A dump just ends at a rule that is too large for it. Some chain's use count then exceeds its
-    /// rules and the jumps to it.
+    /// A dump just ends at a rule that is too large for it. Some chain's use count is then not that
+    /// of its rules and the jumps to it.
     fn lacks_rules(&self) -> bool {
         let mut found: Vec<usize> =
             self.table.chains.iter().map(|chain| chain.rules.len()).collect();
@@ -250,7 +332,7 @@ impl Draft {
         for chain in of_rules.chain(self.table.sets.iter().flat_map(Set::chains)) {
             found[chain] += 1;
         }
-        found.iter().zip(&self.uses).any(|(&found, &uses)| uses as usize > found)
+        found.iter().zip(&self.uses).any(|(&found, &uses)| uses as usize != found)
     }
 }
 
