@@ -7,6 +7,9 @@ import pytest
 from harness.firewall import (
     BACK_ENDS,
     assert_same_counters,
+    both,
+    both_families,
+    chain,
     chatter,
     connect,
     counters,
@@ -18,6 +21,8 @@ from harness.firewall import (
     iptables,
     listed_counters,
     nft,
+    table,
+    user_chain,
 )
 from harness.frames import ACK, MORE_FRAGMENTS, TCP, URG, Flow, packet, parsed
 from harness.matches import Family
@@ -28,29 +33,8 @@ FAMILIES = pytest.mark.parametrize("six", [False, True], ids=["ipv4", "ipv6"])
 DROPPED = None
 
 
-def chain(hook, *rules, name=None, priority=0, policy="accept"):
-    head = f"type filter hook {hook} priority {priority}; policy {policy}"
-    return user_chain(name or hook.split()[0] + "_chain", head, *rules)
-
-
-def user_chain(name, *rules):
-    return "\n".join([f"chain {name} {{", *rules, "}"])
-
-
-def table(*parts, family="inet", name="t"):
-    return nft("\n".join([f"table {family} {name} {{", *parts, "}"]))
-
-
 # The router sends these by the clock, and postrouting chains would count them.
 NO_MLD_REPORTS = table(chain("output", "icmpv6 type mld2-listener-report drop"), name="own")
-
-
-def both_families(back_end, **tables):
-    return [iptables(back_end, six, **tables) for six in (False, True)]
-
-
-def both(**fields):
-    return [packet(six, **fields) for six in (False, True)]
 
 
 def check(twins, cases):

@@ -2,7 +2,7 @@
 #include <linux/tcp.h>
 #include <linux/udp.h>
 
-#include "host/bpf/checksum.h"
+#include "nic/bpf/checksum.h"
 #include "bench/bpf/abi.h"
 
 /* From the NIC's object, joined by the linker. */

@@ -218,7 +218,7 @@ fn attach<const N: usize>(
 ) -> Result<Loaded<N>> {
     namespace.enter(|| {
         let hash_key = std::array::from_fn(|word| 0x9e37_79b9u32.wrapping_mul(word as u32 + 1));
-        let knobs = Firmware { hash: true, count: true, queues: 0 }
+        let knobs = Firmware { hash: true, count: true, ..Default::default() }
             .knobs(&Secrets { tag: prefix_tag.unwrap_or(0), hash_key })
             .with(abi::KNOB_PLAY_NIC, prefix_tag.is_some())
             .with(abi::KNOB_INJECT_IFINDEX, egress)

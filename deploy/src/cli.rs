@@ -83,6 +83,9 @@ pub struct Setup {
     /// Where the NIC stages run [default: auto]
     #[arg(long, value_name = "MODE", value_parser = choice::<Offload>(Offload::WORDS))]
     offload: Option<Offload>,
+    /// Let the NIC apply blocklists; a removed entry lingers there until the daemon acts
+    #[arg(long)]
+    offload_drops: bool,
     /// Where to attach; xdp forces native XDP, also on veth [default: auto]
     #[arg(long, value_parser = choice::<Hook>(Hook::WORDS))]
     hook: Option<Hook>,
@@ -104,6 +107,7 @@ impl Setup {
                 self.interfaces.clone()
             },
             offload: self.offload.unwrap_or(file.offload),
+            offload_drops: self.offload_drops || file.offload_drops,
             hook: self.hook.unwrap_or(file.hook),
             nic: self.nic,
             nic_is_external: false,

@@ -12,6 +12,7 @@ use shunt_host::placement::{Hook, Offload};
 pub struct Config {
     pub interfaces: Vec<String>,
     pub offload: Offload,
+    pub offload_drops: bool,
     pub hook: Hook,
 }
 

@@ -74,7 +74,8 @@ static __always_inline bool conntrack_is_reachable(void)
 	return bpf_core_type_exists(struct bpf_ct_opts);
 }
 
-static __always_inline struct nf_conn *find_entry(struct xdp_md *ctx, const struct flow *flow, __u8 *is_reply)
+static __always_inline struct nf_conn *find_entry(struct xdp_md *ctx, const struct flow *flow,
+						  __u8 *is_reply)
 {
 	struct bpf_ct_opts options = {.netns_id = BPF_F_CURRENT_NETNS, .l4proto = flow->protocol};
 	int words = flow->family == AF_INET ? 1 : 4;
@@ -160,7 +161,8 @@ static __always_inline __u32 masquerade_interface(const struct nf_conn *entry)
 
 	if (!offset || !bpf_core_field_exists(struct nf_conn_nat, masq_index))
 		return 0;
-	return read_kernel_word((void *)ext + offset + bpf_core_field_offset(struct nf_conn_nat, masq_index));
+	return read_kernel_word((void *)ext + offset +
+				bpf_core_field_offset(struct nf_conn_nat, masq_index));
 }
 
 static __always_inline void turn_round(const struct nf_conntrack_tuple *tuple, __u8 family,
@@ -191,9 +193,9 @@ static __always_inline void read_entry(const struct nf_conn *entry, __u8 family,
 }
 
 /* For whole TCP and UDP. Changes nothing; `out` and `upkeep` start zeroed. */
-static __always_inline void connection_find(struct xdp_md *ctx, const struct flow *flow, const struct segment_start *segment,
-					    __u64 now, struct connection *out,
-					    struct upkeep *upkeep)
+static __always_inline void connection_find(struct xdp_md *ctx, const struct flow *flow,
+					    const struct segment_start *segment, __u64 now,
+					    struct connection *out, struct upkeep *upkeep)
 {
 	__u32 hz = KNOB(KNOB_HZ), timeout;
 	struct nf_conn *entry;
@@ -215,7 +217,8 @@ static __always_inline void connection_find(struct xdp_md *ctx, const struct flo
 	bpf_ct_release(entry);
 }
 
-static __always_inline void connection_refresh(struct xdp_md *ctx, const struct flow *flow, __u32 seconds)
+static __always_inline void connection_refresh(struct xdp_md *ctx, const struct flow *flow,
+					       __u32 seconds)
 {
 	__u8 is_reply;
 	struct nf_conn *entry = find_entry(ctx, flow, &is_reply);

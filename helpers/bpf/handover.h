@@ -26,8 +26,8 @@ struct {
 } recent_handovers SEC(".maps");
 
 /* A flow asks once in a jiffy while it waits, and once a second if it merely went stale. */
-static __always_inline void ask_for_handover(const struct flow *flow, __u32 hash,
-					     __u32 now, enum window_check window)
+static __always_inline void ask_for_handover(const struct flow *flow, __u32 hash, __u32 now,
+					     enum window_check window)
 {
 	__u32 slot = (hash + window) % RECENT_HANDOVERS;
 	__u32 rest = window == WINDOW_STALE ? KNOB(KNOB_HZ) : 1;

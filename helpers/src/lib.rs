@@ -8,6 +8,7 @@ mod neighbour;
 mod route;
 
 pub use keys::Hop;
+pub use mirror::Mirror;
 pub use neighbour::{Freshness, NeighbourMirror};
 pub use route::{Limit, RouteMirror, RouteTables, Source};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytemuck::Pod;
 use shunt_loader::{Maps, Result, Table};
 
-pub(crate) struct Mirror<K, V> {
+pub struct Mirror<K, V> {
     table: Table<K, V>,
     written: BTreeMap<K, V>,
 }
@@ -41,8 +41,16 @@ impl<K: Pod + Ord, V: Pod + PartialEq> Mirror<K, V> {
                 self.set(*key, *value)?;
             }
         }
-        let gone: Vec<K> =
-            self.written.keys().filter(|key| !wanted.contains_key(key)).copied().collect();
+        self.retain(|key, _| wanted.contains_key(key))
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(&K, &V) -> bool) -> Result<()> {
+        let gone: Vec<K> = self
+            .written
+            .iter()
+            .filter(|(key, value)| !keeps(key, value))
+            .map(|(key, _)| *key)
+            .collect();
         gone.iter().try_for_each(|key| self.remove(key))
     }
 }

@@ -65,7 +65,8 @@ enum route_flag {
 	ROUTE_SENDS_REDIRECTS = 4,
 	/* route_limits has entries of this family. */
 	ROUTE_HAS_LIMITS = 8,
-	/* The filter stage takes these packets. The ingress hold is then for programs without it. */
+	/* The filter stage takes these packets. The ingress hold is then for programs without it.
+	 */
 	ROUTE_FILTERED = 16,
 	ROUTE_MARK_RULES = 32,
 	/* A route is the same however it is looked up: no policy rule selects, and none has two

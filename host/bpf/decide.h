@@ -22,7 +22,7 @@ struct inquiry {
 	struct packet packet;
 	struct way way;
 	struct bpf_fib_lookup spare;
-	
+
 	bool plain;
 };
 
@@ -71,8 +71,8 @@ static __noinline enum reason walk_segment(const struct journey *journey, __u32 
 	if (unlikely(wanted))
 		walk->key[KEY_TRAITS] =
 			(walk->key[KEY_TRAITS] & ~ROUTE_TRAITS) |
-			route_traits(journey->ctx, journey->in, &journey->inquiry->flow,
-				     wanted, &journey->inquiry->spare);
+			route_traits(journey->ctx, journey->in, &journey->inquiry->flow, wanted,
+				     &journey->inquiry->spare);
 	for (int i = KEY_MEMO; i < KEY_MEMO_END; i++)
 		walk->key[i] = 0;
 
@@ -223,7 +223,8 @@ static __always_inline void apply_rules(const struct journey *journey)
 
 	decision->tracked = decision->defers = false;
 	walk->counted = walk->labelled = 0;
-	key_start(walk->key, &inquiry->flow, &decision->details, journey->in, inquiry->packet.length);
+	key_start(walk->key, &inquiry->flow, &decision->details, journey->in,
+		  inquiry->packet.length);
 	reason = cross_all(journey);
 	keep_counters(walk, journey->header, decision);
 
@@ -258,7 +259,7 @@ static __always_inline enum reason conclude(const struct journey *journey)
 {
 	const struct inquiry *inquiry = journey->inquiry;
 	__u32 era = inquiry->packet.epoch + journey->header->serial;
-struct decision *decision = journey->decision;
+	struct decision *decision = journey->decision;
 
 	if (!ruling_stands(journey, era))
 		apply_rules(journey);
@@ -267,7 +268,8 @@ struct decision *decision = journey->decision;
 		return take_way(&inquiry->way, &inquiry->packet, &decision->route.hop);
 	if (decision->ruling != REASON_DROPPED)
 		return decision->ruling;
-	decision->route.hop.mtu = decision->progress == PROGRESS_ROUTED ? inquiry->way.mtu : ANY_LENGTH;
+	decision->route.hop.mtu =
+		decision->progress == PROGRESS_ROUTED ? inquiry->way.mtu : ANY_LENGTH;
 	return decision->progress == PROGRESS_ROUTED ? inquiry->way.too_long : REASON_TOO_BIG;
 }
 

@@ -14,11 +14,9 @@
 #define BEYOND_THE_FLOW (FILTER_DETAILS | FILTER_REASSEMBLES | FILTER_TRACKS | FILTER_ABSENT)
 
 /* `particulars` is NULL if rules read none. */
-static __always_inline struct decision *find_decision(struct xdp_md *ctx,
-						      const struct packet *packet,
-						      const struct flow *flow, bool plain,
-						      const struct particulars *particulars,
-__u32 image, __u32 serial)
+static __always_inline struct decision *
+find_decision(struct xdp_md *ctx, const struct packet *packet, const struct flow *flow, bool plain,
+	      const struct particulars *particulars, __u32 image, __u32 serial)
 {
 	__u64 identity = cache_identity(packet, flow, plain) + ((__u64)serial << 32);
 	__u32 index = first_decision(packet, particulars);
@@ -49,7 +47,7 @@ __u32 image, __u32 serial)
 	inquiry->packet = *packet;
 	inquiry->flow = *flow;
 	inquiry->plain = plain;
-	
+
 	/* The low byte is the reason. A nudge is for this packet alone. */
 	decision->route.identity = identity | (__u8)decide(ctx, image, index);
 	if ((__u8)decision->route.identity == REASON_STALE_NEIGHBOUR)

@@ -15,7 +15,7 @@ struct {
 static __always_inline __u32 nftables_generation(void)
 {
 	__u64 address = KNOB(KNOB_GENERATION_ADDRESS);
-	
+
 	return address ? read_kernel_word((void *)address) & KNOB(KNOB_GENERATION_MASK) : 0;
 }
 

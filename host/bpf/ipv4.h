@@ -3,7 +3,7 @@
 
 #include "nic/bpf/parse.h"
 #include "helpers/bpf/route.h"
-#include "host/bpf/checksum.h"
+#include "nic/bpf/checksum.h"
 #include "host/bpf/packet.h"
 
 #define IPV4_ECN_MASK 0x03
@@ -16,13 +16,6 @@ static __always_inline bool ipv4_is_special(__be32 address)
 	__u8 first = bpf_ntohl(address) >> 24;
 
 	return first == 0 || first == 127 || first >> 4 == 0xe || address == 0xffffffff;
-}
-
-static __always_inline bool ipv4_checksum_is_right(const struct iphdr *ip)
-{
-	const __u32 *words = (const __u32 *)ip;
-
-	return fold_checksum((__u64)words[0] + words[1] + words[2] + words[3] + words[4]) == 0xffff;
 }
 
 /* ip_rcv_core(), and the parts of ip_route_input_slow() and ip_forward() that need no route. */

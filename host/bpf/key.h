@@ -11,7 +11,8 @@ static __always_inline __u32 network_header_size(__u8 family)
 	return family == AF_INET ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
 }
 
-static __always_inline __u16 transport_traits(const struct iphdr *ip, const struct flow *flow, __u32 length)
+static __always_inline __u16 transport_traits(const struct iphdr *ip, const struct flow *flow,
+					      __u32 length)
 {
 	__u32 least = flow->protocol == IPPROTO_TCP    ? TCP_HEADER_SIZE
 		      : flow->protocol == IPPROTO_SCTP ? SCTP_HEADER_SIZE
@@ -27,8 +28,8 @@ static __always_inline __u16 transport_traits(const struct iphdr *ip, const stru
 
 /* What lies beyond the end of the frame is left as it was; the traits then say so. */
 static __always_inline void read_details(struct xdp_md *ctx, const struct packet *packet,
-					 const struct flow *flow,
-					 union details *details, struct segment_start *segment)
+					 const struct flow *flow, union details *details,
+					 struct segment_start *segment)
 {
 	void *data = frame_start(ctx), *end = frame_end(ctx);
 	const __u32 *network = data + ETH_HLEN;

@@ -1,7 +1,7 @@
 /* Rewrites a packet as nf_nat_manip_pkt() does, to the same checksums. */
 #pragma once
 
-#include "host/bpf/checksum.h"
+#include "nic/bpf/checksum.h"
 #include "host/bpf/key.h"
 #include "host/bpf/veth.h"
 

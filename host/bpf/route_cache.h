@@ -115,7 +115,8 @@ static __always_inline __u64 cache_identity(const struct packet *packet, const s
 _Static_assert(PORT_SLOTS <= 1 << 11, "a slot fits the identity");
 
 /* 0 if the entry is of this flow. */
-static __always_inline __u64 cache_difference(const struct cached_route *entry, const struct flow *flow)
+static __always_inline __u64 cache_difference(const struct cached_route *entry,
+					      const struct flow *flow)
 {
 	__u64 difference = (entry->flowinfo ^ flow->flowinfo) | (entry->ports ^ flow->ports);
 

@@ -7,8 +7,9 @@
 #define COUNTERS_IN_CELL (sizeof(struct cell) / sizeof(struct counter))
 
 /* Keeps in `decision` where this CPU has the counters that `walk` met. */
-static __always_inline void keep_counters(const struct walk *walk, const struct filter_header *header,
-				     struct decision *decision)
+static __always_inline void keep_counters(const struct walk *walk,
+					  const struct filter_header *header,
+					  struct decision *decision)
 {
 	__u32 first_cell = header->first_counter_cell + bpf_get_smp_processor_id();
 	__u32 skipped = decision->defers ? walk->counted - 1 : 0;
@@ -23,8 +24,8 @@ static __always_inline void keep_counters(const struct walk *walk, const struct 
 			break;
 		number = walk->counters[at];
 		cell = first_cell + (number & ~COUNTS_PADDING) / COUNTERS_IN_CELL * KNOB(KNOB_CPUS);
-		decision->counters[i] =
-			cell * COUNTERS_IN_CELL | (number & (COUNTS_PADDING | (COUNTERS_IN_CELL - 1)));
+		decision->counters[i] = cell * COUNTERS_IN_CELL |
+					(number & (COUNTS_PADDING | (COUNTERS_IN_CELL - 1)));
 	}
 }
 

@@ -6,7 +6,7 @@
 
 #include "nic/bpf/parse.h"
 #include "helpers/bpf/route.h"
-#include "host/bpf/checksum.h"
+#include "nic/bpf/checksum.h"
 #include "host/bpf/kernel.h"
 #include "host/bpf/packet.h"
 

@@ -58,7 +58,7 @@ impl Engine {
     pub fn prepare(options: Options) -> Result<Self> {
         let kernel = Kernel::probe()?;
         let watcher = Watcher::open()?;
-        let pipeline = Pipeline::new(&kernel, &watcher.survey()?)?;
+        let pipeline = Pipeline::new(&kernel, &watcher.survey()?, &options)?;
         watcher.wait_for_scan();
         let mut engine = Self {
             options,
@@ -184,7 +184,7 @@ impl Engine {
         if replan {
             self.graph = build_graph(&self.watcher.snapshot, Some(&self.graph), &self.options);
             self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
-            self.pipeline.fill_tables(&self.graph)?;
+            self.pipeline.fill_tables(&self.graph, &self.plan)?;
         }
         self.pipeline.update_neighbours(&refresh.neighbours)?;
         self.pipeline.publish(self.watcher.generation(), replan || refresh.routing_changed);
@@ -199,10 +199,8 @@ impl Engine {
     }
 
     pub fn status(&mut self) -> Result<Status> {
-        let ports = self.graph.ports.iter().zip(&self.plan.interfaces);
-        let interfaces = ports.map(|(port, plan)| self.pipeline.interface_status(port, plan));
         Ok(Status {
-            interfaces: interfaces.collect::<Result<_>>()?,
+            interfaces: self.pipeline.interface_statuses(&self.graph, &self.plan)?,
             counters: self.pipeline.counters()?,
             flows: self.pipeline.flows()?,
             netlink_overruns: self.watcher.overruns,
@@ -212,8 +210,8 @@ impl Engine {
     }
 
     /// What the fast path has added to the rules' counters.
-    pub fn fast_counts(&self) -> FastCounts {
-        self.pipeline.rules.counts()
+    pub fn fast_counts(&mut self) -> FastCounts {
+        self.pipeline.rule_counts()
     }
 
     /// The way of the frame that `make_frame` builds from the MAC address of `interface`, through

@@ -145,7 +145,8 @@ fn examine_into(findings: &mut Findings) -> Option<()> {
         findings.require("kernel", &format!("Linux {release}, with BTF"), Kernel::probe())?;
     let read = engine::read_configuration().and_then(|watcher| Ok((watcher.survey()?, watcher)));
     let (survey, watcher) = findings.require("configuration", "all of it can be read", read)?;
-    let loaded = Pipeline::new(&kernel, &survey).and_then(|mut pipeline| pipeline.load_samples());
+    let loaded = Pipeline::new(&kernel, &survey, &Options::default())
+        .and_then(|mut pipeline| pipeline.load_samples());
     findings.require("programs", "the verifier accepts them, fused and split", loaded)?;
     examine_guarantees(findings, &kernel, &survey, &watcher);
     examine_interfaces(findings, &Graph::build(&watcher.snapshot));

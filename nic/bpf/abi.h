@@ -47,6 +47,19 @@ struct counter {
 	__u64 bytes;
 };
 
+#define BLOCKLIST_ENTRIES 65536
+#define BLOCK_COUNTERS 1024
+/* The rule is at the ingress hook, and counts a frame's padding too. */
+#define BLOCK_COUNTS_PADDING 0x10000
+
+struct block_key {
+	/* Linux drops a frame for another address before any rule counts it. */
+	__u16 port_mac[3];
+	/* PREFIX_IPV4 or PREFIX_IPV6. */
+	__u16 version;
+	__u32 source[4];
+};
+
 #define HASH_KEY_WORDS 10
 
 enum nic_knob {
@@ -54,6 +67,7 @@ enum nic_knob {
 	KNOB_NIC_HASH,
 	KNOB_NIC_COUNT,
 	KNOB_NIC_QUEUES,
+	KNOB_NIC_BLOCKLIST,
 	/* The first of HASH_KEY_WORDS. */
 	KNOB_HASH_KEY = 0x180,
 };

@@ -1,5 +1,6 @@
 /* The program for the card. In emulation the host program calls nic_stages() in this same object.
  */
+#include "nic/bpf/blocklist.h"
 #include "nic/bpf/count.h"
 #include "nic/bpf/hash.h"
 #include "nic/bpf/parse.h"
@@ -26,6 +27,8 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 		ctx->rx_queue_index = (__u64)prefix.hash * (__u32)KNOB(KNOB_NIC_QUEUES) >> 32;
 	if (KNOB(KNOB_NIC_COUNT))
 		count(&nic_counters, true, &prefix, end - data);
+	if (KNOB(KNOB_NIC_BLOCKLIST) && is_blocked(data, end, &prefix))
+		return XDP_DROP;
 
 	/* The host leaves a frame that has no prefix to Linux. */
 	if (bpf_xdp_adjust_head(ctx, -(int)sizeof(prefix)))

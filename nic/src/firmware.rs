@@ -26,6 +26,7 @@ pub struct Secrets {
 pub struct Firmware {
     pub hash: bool,
     pub count: bool,
+    pub blocklist: bool,
     /// The hash chooses among this many receive queues; 0 leaves the choice to the card.
     pub queues: u32,
 }
@@ -37,6 +38,7 @@ impl fmt::Display for Firmware {
             (self.hash, "hash"),
             (self.queues > 0, "queue"),
             (self.count, "count"),
+            (self.blocklist, "blocklist"),
             (true, "prefix"),
         ];
         let names: Vec<_> = stages.iter().filter(|stage| stage.0).map(|stage| stage.1).collect();
@@ -48,7 +50,10 @@ impl Firmware {
     /// Every combination of stages. The number of queues changes only a constant.
     pub fn variants() -> impl Iterator<Item = Self> {
         let hashes = [(false, 0), (true, 0), (true, 63)].into_iter();
-        hashes.flat_map(|(hash, queues)| [false, true].map(|count| Self { hash, count, queues }))
+        let others = [(false, false), (true, false), (false, true), (true, true)];
+        hashes.flat_map(move |(hash, queues)| {
+            others.map(|(count, blocklist)| Self { hash, count, blocklist, queues })
+        })
     }
 
     pub fn check(self, profile: &Profile) -> Result<Report> {
@@ -70,6 +75,7 @@ impl Firmware {
             .with(abi::KNOB_PREFIX_TAG, secrets.tag)
             .with(abi::KNOB_NIC_HASH, self.hash)
             .with(abi::KNOB_NIC_QUEUES, self.queues)
+            .with(abi::KNOB_NIC_BLOCKLIST, self.blocklist)
             .with(abi::KNOB_NIC_COUNT, self.count);
         (abi::KNOB_HASH_KEY..).zip(secrets.hash_key).fold(knobs, |all, (id, key)| all.with(id, key))
     }
@@ -80,14 +86,18 @@ mod tests {
     use super::*;
     use crate::{AGILIO_CX, Capability, Limits};
 
-    const FULL: Firmware = Firmware { hash: true, count: true, queues: 4 };
+    const FULL: Firmware = Firmware { hash: true, count: true, blocklist: false, queues: 4 };
 
     #[test]
     fn every_variant_fits_the_agilio_and_makes_only_the_maps_that_it_uses() {
         for firmware in Firmware::variants() {
             let report = firmware.check(&AGILIO_CX).unwrap();
             assert_eq!(report.violations, [""; 0], "{firmware}");
-            assert_eq!(report.maps.len(), usize::from(firmware.count), "{firmware}");
+            assert_eq!(
+                report.maps.len(),
+                usize::from(firmware.count) + 2 * usize::from(firmware.blocklist),
+                "{firmware}"
+            );
         }
     }
 

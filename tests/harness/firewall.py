@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 
-from harness.frames import ACK, SYN, TCP, parsed
+from harness.frames import ACK, SYN, TCP, packet, parsed
 from harness.shunt import FAST, Shunt
 
 BACK_ENDS = ["nft", "legacy"]
@@ -29,6 +29,27 @@ def iptables(back_end, six, **tables):
     """Replaces each of `tables` with the given lines."""
     text = "\n".join(f"*{name}\n" + "\n".join([*lines, "COMMIT"]) for name, lines in tables.items())
     return feed(restore_command(back_end, six), text)
+
+
+def chain(hook, *rules, name=None, priority=0, policy="accept"):
+    head = f"type filter hook {hook} priority {priority}; policy {policy}"
+    return user_chain(name or hook.split()[0] + "_chain", head, *rules)
+
+
+def user_chain(name, *rules):
+    return "\n".join([f"chain {name} {{", *rules, "}"])
+
+
+def table(*parts, family="inet", name="t"):
+    return nft("\n".join([f"table {family} {name} {{", *parts, "}"]))
+
+
+def both_families(back_end, **tables):
+    return [iptables(back_end, six, **tables) for six in (False, True)]
+
+
+def both(**fields):
+    return [packet(six, **fields) for six in (False, True)]
 
 
 def of_forwarding(counts):

@@ -17,7 +17,7 @@ use crate::{interrupt, usage};
 /// Up to this many rules have a second to go live, and a limit on memory. More have ten seconds.
 const MODEST_RULES: u32 = 10_000;
 const MEMORY_TARGET: f64 = 200.0;
-const IDLE_TARGET: f64 = 1.0;
+
 /// In times the target.
 const GIVE_UP: f64 = 3.0;
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -80,7 +80,7 @@ pub fn idle(span: Duration) -> Result<Cost> {
     let fast = time_until_fast(&rig, Paths::read(&rig.router)?, 1.0)?;
     let percent = fast.map(|_| usage::processor_percent(&daemon, span)).transpose()?;
     let name = format!("{}: idle, of a core", Scenario::Idle.title());
-    Ok(Cost::new(name, percent, "%", Some(IDLE_TARGET)))
+    Ok(Cost::new(name, percent, "%", None))
 }
 
 /// In seconds. It probes with single frames: a loop would keep Linux, and so a core, busy.

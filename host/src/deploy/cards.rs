@@ -6,12 +6,15 @@ use shunt_loader::{Loaded, Program};
 use shunt_monitor::{CardCounters, Counters};
 use shunt_nic::{Firmware, Profile, Secrets};
 
-use crate::Graph;
+use super::blocklist::{Blocked, Blocklist};
+use crate::placement::{Place, Stage};
+use crate::{Graph, Plan};
 
 struct Card {
     firmware: Firmware,
     program: Program,
     counters: Option<CardCounters>,
+    blocklist: Option<Blocklist>,
 }
 
 /// By ifindex. While one program replaces another, a card has both.
@@ -20,6 +23,9 @@ pub struct Cards {
     loaded: Vec<(u32, Card)>,
     /// What all cards have counted, those that have gone included.
     counted: Counters,
+    /// Stands for the cards of all emulated ports.
+    pub emulated_blocklist: Option<Blocklist>,
+    blocked: Blocked,
 }
 
 impl Cards {
@@ -35,8 +41,15 @@ impl Cards {
         let index = known.unwrap_or(self.loaded.len());
         if known.is_none() {
             let Loaded { programs: [program], maps } = firmware.load(secrets, profile, ifindex)?;
-            self.loaded
-                .push((ifindex, Card { firmware, program, counters: CardCounters::open(&maps) }));
+            self.loaded.push((
+                ifindex,
+                Card {
+                    firmware,
+                    program,
+                    counters: CardCounters::open(&maps),
+                    blocklist: Blocklist::open(&maps),
+                },
+            ));
         }
         Ok(&self.loaded[index].1.program)
     }
@@ -51,8 +64,47 @@ impl Cards {
         let runs = |ifindex: &u32, card: &Card| attached.get(ifindex) == Some(&card.program.id);
         if self.loaded.iter().any(|(ifindex, card)| !runs(ifindex, card)) {
             self.collect();
+            self.blocked();
+
             self.loaded.retain(|(ifindex, card)| runs(ifindex, card));
         }
+    }
+
+    /// Each blocklist with its card's ifindex, and what they have dropped so far.
+    fn blocklists(
+        &mut self,
+    ) -> (impl Iterator<Item = (Option<u32>, &mut Blocklist)>, &mut Blocked) {
+        let of_cards = self
+            .loaded
+            .iter_mut()
+            .filter_map(|(ifindex, card)| Some((Some(*ifindex), card.blocklist.as_mut()?)));
+        (
+            of_cards.chain(self.emulated_blocklist.iter_mut().map(|list| (None, list))),
+            &mut self.blocked,
+        )
+    }
+
+    pub fn fill_blocklists(&mut self, graph: &Graph, plan: &Plan) -> crate::Result<()> {
+        let (mut lists, blocked) = self.blocklists();
+        lists.try_for_each(|(card, list)| {
+            let ports = graph.ports.iter().zip(&plan.interfaces).filter(|(_, plan)| {
+                plan.place_of(Stage::Blocklist) == Some(Place::Nic)
+                    && card.is_none_or(|card| card == plan.ifindex)
+            });
+            list.replace(&graph.filter, &Vec::from_iter(ports.map(|(port, _)| port)), blocked)
+        })
+    }
+
+    /// Nothing can be done about a card that does not answer.
+    pub fn clear_blocklists(&mut self) {
+        self.blocklists().0.for_each(|(_, list)| drop(list.clear()));
+    }
+
+    /// Reads the cards.
+    pub fn blocked(&mut self) -> &Blocked {
+        let (lists, blocked) = self.blocklists();
+        lists.for_each(|(_, list)| list.collect(blocked));
+        blocked
     }
 
     /// Reads the cards, which is slow, and returns the total.

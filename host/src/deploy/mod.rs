@@ -1,6 +1,7 @@
 //! Puts a plan into the kernel, and takes it out again.
 
 mod attachments;
+mod blocklist;
 mod cards;
 mod connections;
 mod leftovers;

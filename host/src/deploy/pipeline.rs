@@ -8,6 +8,7 @@ use shunt_nic::Firmware;
 
 use super::CONTROL_MAP;
 use super::attachments::Attachments;
+use super::blocklist::Blocklist;
 use super::connections::Connections;
 use super::ports::{self, PortTable};
 use super::programs::Programs;
@@ -15,9 +16,11 @@ use super::rules::RuleImage;
 use super::variant::Variant;
 use crate::firewall::Ruling;
 use crate::graph::Port;
-use crate::placement::{Hook, InterfacePlan, Refusals};
+use crate::placement::{Hook, InterfacePlan, Offload, Refusals};
 use crate::probe::Kernel;
-use crate::{Graph, InterfaceStatus, PerFamily, Plan, Reason, Result, abi};
+use crate::{
+    Count, FastCounts, Graph, InterfaceStatus, Options, PerFamily, Plan, Reason, Result, abi,
+};
 
 const LEASE_SECONDS: u64 = 2;
 
@@ -50,8 +53,12 @@ pub struct Trace {
 
 impl Pipeline {
     /// Attaches nothing, and has no lease yet.
-    pub fn new(kernel: &Kernel, survey: &abi::survey) -> Result<Self> {
-        let programs = Programs::new(kernel, survey)?;
+    pub fn new(kernel: &Kernel, survey: &abi::survey, options: &Options) -> Result<Self> {
+        let emulates_blocklist = options.offload_drops && options.offload == Offload::Emulated;
+        let programs = Programs::new(kernel, survey, emulates_blocklist)?;
+        let mut attachments = Attachments::default();
+        attachments.cards.emulated_blocklist =
+            Blocklist::open(&programs.maps).filter(|_| emulates_blocklist);
         Ok(Self {
             ports: PortTable::open(&programs.maps)?,
             routes: RouteMirror::open(&programs.maps)?,
@@ -59,7 +66,7 @@ impl Pipeline {
             rules: RuleImage::open(&programs.maps, kernel.cpus)?,
             connections: Connections::open(&programs.maps)?,
             control: programs.maps.shared(CONTROL_MAP)?,
-            attachments: Attachments::default(),
+            attachments,
             hz: kernel.hz,
             programs,
         })
@@ -69,13 +76,14 @@ impl Pipeline {
     pub fn load_samples(&mut self) -> Result<()> {
         let fused =
             Variant { routes: PerFamily::from_fn(|_| true), veth: true, ..Default::default() };
-        let firmware = Some(Firmware { hash: true, count: true, queues: 0 });
+        let firmware = Some(Firmware { hash: true, count: true, blocklist: true, queues: 0 });
         self.programs.get(fused)?;
         self.programs.get(Variant { filters: true, tracks: true, ..fused })?;
         self.programs.get(Variant { firmware, emulated: true, ..fused }).map(drop)
     }
 
-    pub fn fill_tables(&mut self, graph: &Graph) -> Result<()> {
+    pub fn fill_tables(&mut self, graph: &Graph, plan: &Plan) -> Result<()> {
+        self.attachments.cards.fill_blocklists(graph, plan)?;
         self.routes.replace(&graph.tables)?;
         self.connections.set_timeouts(graph.connection_timeouts)?;
         self.rules.replace(&graph.filter)?;
@@ -98,8 +106,9 @@ impl Pipeline {
         self.set_lease_end(read_at + LEASE_SECONDS * self.hz);
     }
 
-    pub fn end_lease(&self) {
+    pub fn end_lease(&mut self) {
         self.set_lease_end(0);
+        self.attachments.cards.clear_blocklists();
     }
 
     fn set_lease_end(&self, lease_end: u64) {
@@ -130,11 +139,36 @@ impl Pipeline {
         Ok(total)
     }
 
+    pub fn rule_counts(&mut self) -> FastCounts {
+        let mut counts = self.rules.counts();
+        for (&rule, &Count { packets, bytes }) in &self.attachments.cards.blocked().by_rule {
+            counts.entry(rule).or_default().add(&shunt_nic::abi::counter { packets, bytes });
+        }
+        counts
+    }
+
     pub fn flows(&self) -> Result<u64> {
         Ok(Sketch::read(&self.programs.maps)?.estimate())
     }
 
-    pub fn interface_status(&self, port: &Port, plan: &InterfacePlan) -> Result<InterfaceStatus> {
+    pub fn interface_statuses(
+        &mut self,
+        graph: &Graph,
+        plan: &Plan,
+    ) -> Result<Vec<InterfaceStatus>> {
+        let blocked = self.attachments.cards.blocked().packets.clone();
+        let status = |(port, plan): (_, &InterfacePlan)| {
+            self.interface_status(port, plan, blocked.get(&plan.ifindex).copied().unwrap_or(0))
+        };
+        graph.ports.iter().zip(&plan.interfaces).map(status).collect()
+    }
+
+    fn interface_status(
+        &self,
+        port: &Port,
+        plan: &InterfacePlan,
+        blocked: u64,
+    ) -> Result<InterfaceStatus> {
         let attached = port.link.xdp.as_ref().and_then(|program| self.programs.by_id(program.id));
         let attached = attached.or(self.attachments.sharing.program(&port.link));
         let paths = self.ports.paths(plan.ifindex)?;
@@ -144,8 +178,8 @@ impl Pipeline {
             offload: attached.map(|_| plan.offload),
             instructions: attached.map(|program| program.instructions),
             left_to_linux: plan.left_to_linux.clone(),
-            fast: paths.fast,
-            dropped: paths.dropped,
+            fast: paths.fast + blocked,
+            dropped: paths.dropped + blocked,
             slow: paths.slow.values().sum(),
             slow_by_reason: paths.slow,
         })

@@ -6,8 +6,9 @@ use bytemuck::Zeroable;
 use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
 use rustix::rand::{GetRandomFlags, getrandom};
 use shunt_loader::{Knobs, Loaded, Loader, Maps, Program};
-use shunt_nic::Secrets;
+use shunt_nic::{Firmware, Secrets};
 
+use super::blocklist;
 use super::variant::{Constants, Variant};
 use crate::error::Doing;
 use crate::probe::Kernel;
@@ -39,7 +40,7 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn new(kernel: &Kernel, survey: &abi::survey) -> Result<Self> {
+    pub fn new(kernel: &Kernel, survey: &abi::survey, emulates_blocklist: bool) -> Result<Self> {
         let mut secrets = Secrets::zeroed();
         getrandom(bytemuck::bytes_of_mut(&mut secrets), GetRandomFlags::empty())
             .doing("get random numbers")?;
@@ -54,6 +55,10 @@ impl Programs {
         let variant = Variant::default();
         let maps = Loader::new(OBJECT, &variant.knobs(&constants))
             .resize(CACHE_MAP, constants.cache_pairs(variant))
+            .resize(
+                blocklist::ENTRY_MAP,
+                if emulates_blocklist { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
+            )
             .load([])?
             .maps;
         let own = abi::known_prefix {
@@ -123,7 +128,9 @@ impl Programs {
     /// The same program on the same tables, but with counters and a cache of its own.
     pub fn dry_run(&self, variant: Variant) -> Result<Loaded<1>> {
         // A test run starts on the host, so the NIC's part must too.
-        let variant = Variant { dry_run: true, emulated: variant.firmware.is_some(), ..variant };
+        // Without the blocklist the filter drops the same, and names the rule.
+        let firmware = variant.firmware.map(|firmware| Firmware { blocklist: false, ..firmware });
+        let variant = Variant { dry_run: true, emulated: firmware.is_some(), firmware, ..variant };
         Ok(self.loader(variant, &variant.knobs(&self.constants)).load([variant.program_name()])?)
     }
 }

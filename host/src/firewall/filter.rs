@@ -3,14 +3,15 @@
 use bytemuck::Zeroable;
 use shunt_helpers::classifier::{Action, Block, Image, Place, Target};
 
+use super::blocklist::{self, LeadingRule};
 use super::condition::Known;
 use super::lookup::Lookups;
 use super::lower::{Lowering, Station, enter};
 use super::program::{Label, Outcome, Program, Site};
 use super::sequence::Sequence;
-use super::{Condition, CounterId, Doubt, Ruleset, Ruling, key};
+use super::{CounterId, Doubt, Ruleset, Ruling, key};
 use crate::graph::Obstacle;
-use crate::snapshot::{Firewall, HookPoint};
+use crate::snapshot::{Firewall, HookPoint, Link};
 use crate::{Family, PerFamily, Reason, abi};
 
 /// How many rules to name; the rest are counted.
@@ -28,6 +29,7 @@ pub struct Filter {
     /// These keep all forwarding of their family with Linux.
     pub obstacles: Vec<Obstacle>,
     pub reads_marks: PerFamily<bool>,
+    pub leading_rules: Vec<LeadingRule>,
     /// What it was compiled from.
     pub source: Firewall,
     labels: Vec<Label>,
@@ -45,6 +47,13 @@ impl Filter {
                 Err(obstacle) => filter.obstacles.push(obstacle),
                 Ok(_) if idle => {}
                 Ok(sequence) => {
+                    let known = known_bits(family, abi::SEGMENT_BEFORE_TRACKING, sequence.flags);
+                    filter.leading_rules.extend(blocklist::leading_rules(
+                        &firewall.rules,
+                        family,
+                        &sequence,
+                        &known,
+                    ));
                     let first_block = program.blocks.len();
                     entries[family] = lower(&firewall.rules, family, &sequence, &mut program);
                     let read = bits_read(&program.blocks[first_block..]);
@@ -78,6 +87,11 @@ impl Filter {
 
     pub fn tracks(&self, family: Family) -> bool {
         self.headers[family].is_some_and(|header| u32::from(header.flags) & abi::FILTER_TRACKS != 0)
+    }
+
+    /// The places in `leading_rules` of those that a NIC can apply for `link`.
+    pub fn blocklist(&self, link: &Link, family: Family) -> Vec<usize> {
+        blocklist::on_link(&self.leading_rules, link, family)
     }
 
     /// The meaning of a label that a walk noted.
@@ -154,10 +168,7 @@ fn lower(
 /// Makes `block` let only an ingress chain's own devices through, to the block that it returns.
 fn gate(station: &Station<'_>, family: Family, block: u32, program: &mut Program) -> u32 {
     let Site { chain, .. } = station.site;
-    let devices =
-        station.table.chains[chain].base.iter().flat_map(|base| base.devices.iter().flatten());
-    let own =
-        Condition::any(devices.map(|name| key::masked(key::IN_NAME, name, &[!0; libc::IFNAMSIZ])));
+    let own = station.table.chains[chain].on_its_devices();
     // nft_set_pktinfo_ipv6_ingress() drops a packet whose headers it cannot follow.
     if let Some(extended) = Doubt::Extended.test(station.point).filter(|_| family == Family::Ipv6) {
         let id = super::digest((station.table.handle, station.table.chains[chain].handle));

@@ -74,6 +74,15 @@ impl<'a> Lookups<'a> {
         answer
     }
 
+    /// `None` unless they are just these, and ports play no part.
+    pub fn members(&self, table: usize, query: &Query) -> Option<Condition> {
+        let (layers, answer) = self.read(table, query);
+        let mut layers = layers.filter(|layers| {
+            layers.len() <= 1 && answer.needs_linux.is_none() && !answer.reads_ports
+        })?;
+        Some(layers.pop().map_or_else(Condition::never, |(members, _)| members))
+    }
+
     fn read(&self, table: usize, query: &Query) -> (Option<Layers>, Answer) {
         let answer = |needs_linux, reads_ports| Answer { lookup: None, needs_linux, reads_ports };
         let untrusted = |trust: &Trust| matches!(trust, Trust::None(_));

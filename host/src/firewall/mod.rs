@@ -1,6 +1,7 @@
 //! One model for the rules of nftables and iptables, and its compilation for the filter stage.
 //! Nothing here does I/O.
 
+mod blocklist;
 mod condition;
 mod doubt;
 mod filter;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shunt_helpers::classifier::Assignment;
 
-use super::{Condition, Doubt, Value};
+use super::{Condition, Doubt, Value, key};
 use crate::Family;
 use crate::snapshot::HookPoint;
 
@@ -88,6 +88,12 @@ impl Chain {
     /// `None` also for NAT chains, which see only a connection's first packet.
     pub fn point(&self) -> Option<HookPoint> {
         self.base.as_ref()?.point
+    }
+
+    /// Holds for packets that enter by a device that it names.
+    pub fn on_its_devices(&self) -> Condition {
+        let devices = self.base.iter().flat_map(|base| base.devices.iter().flatten());
+        Condition::any(devices.map(|name| key::masked(key::IN_NAME, name, &[!0; libc::IFNAMSIZ])))
     }
 
     /// Whether, as a base chain, it does more than accept.

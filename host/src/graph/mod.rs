@@ -39,6 +39,8 @@ pub struct Port {
     pub ingress: Vec<Obstacle>,
     pub egress: Vec<Obstacle>,
     pub routing: PerFamily<Routing>,
+    /// See [`Filter::blocklist`].
+    pub blocklist: Vec<usize>,
     /// Whether the driver honours `XDP_REDIRECT`, and `XDP_TX`.
     pub redirects: bool,
     pub transmits: bool,
@@ -95,7 +97,7 @@ impl Graph {
 
     fn port(&self, snapshot: &Snapshot, link: &Link) -> Port {
         let mut ingress = device::ingress_obstacles(snapshot, link);
-        let mut stages = vec![Stage::Parse, Stage::Hash, Stage::Count, Stage::Sketch];
+        let mut stages = vec![Stage::Parse, Stage::Hash, Stage::Count];
         ingress.extend(netfilter::ingress_obstacles(&self.filter, link));
         let mut routed = Vec::new();
         for family in Family::ALL {
@@ -104,6 +106,22 @@ impl Graph {
                 Some(obstacle) => ingress.push(obstacle),
             }
         }
+        // An emulated card knows its port by the address.
+        let shares_address = |other: &Link| {
+            other.mac == link.mac && other.ifindex != link.ifindex && other.could_run_xdp()
+        };
+        let is_free = |family: &&Family| {
+            !self.filter.leading_rules.is_empty()
+                && !ingress.iter().chain(&self.everywhere).any(|obstacle| obstacle.holds(**family))
+                && !snapshot.links.iter().any(shares_address)
+        };
+        let blocklist: Vec<_> = routed
+            .iter()
+            .filter(is_free)
+            .flat_map(|&family| self.filter.blocklist(link, family))
+            .collect();
+        stages.extend((!blocklist.is_empty()).then_some(Stage::Blocklist));
+        stages.push(Stage::Sketch);
         let any = |has: &dyn Fn(Family) -> bool| routed.iter().copied().any(has);
         stages.extend(any(&|family| self.filter.tracks(family)).then_some(Stage::Conntrack));
         stages
@@ -112,6 +130,7 @@ impl Graph {
         Port {
             link: link.clone(),
             stages,
+            blocklist,
             ingress,
             egress: device::egress_obstacles(snapshot, link),
             routing: PerFamily::from_fn(|family| {

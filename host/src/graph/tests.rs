@@ -1,7 +1,7 @@
 //! Configurations that the end-to-end tests cannot make on a veth.
 
 use super::*;
-use crate::snapshot::{Conf, Driver, HookPoint, Qdisc, Rule, XdpFeatures, XdpProgram};
+use crate::snapshot::{Conf, Driver, Hook, HookPoint, Qdisc, Rule, XdpFeatures, XdpProgram};
 
 /// A router with one physical port, which nothing keeps from being accelerated.
 pub(crate) fn router() -> Snapshot {
@@ -52,14 +52,20 @@ fn a_nic_that_strips_tags_is_held_with_the_line_that_frees_it() {
 #[test]
 fn only_known_hook_functions_are_passed_by() {
     for (function, expected) in [
-        ("nft_do_chain_ipv4", None),
+        ("nf_confirm", None),
+        ("nft_do_chain_ipv4", Some(Reason::CatchingUp)),
         ("ip_vs_out_hook", Some(Reason::Ipvs)),
-        ("ipv4_conntrack_defrag", Some(Reason::Firewall)),
+        ("ipv4_conntrack_defrag", None),
         ("nf_hook_run_bpf", Some(Reason::Firewall)),
         ("some_vendor_module", Some(Reason::Firewall)),
     ] {
-        let hooked =
-            |s: &mut Snapshot| s.firewall.hooks.ipv4.push((HookPoint::Forward, function.into()));
+        let hook = Hook {
+            point: HookPoint::Forward,
+            function: function.into(),
+            priority: 0,
+            handles: None,
+        };
+        let hooked = |s: &mut Snapshot| s.firewall.hooks.ipv4.push(hook);
         assert_eq!(holds(hooked).0, expected, "{function}");
     }
 }
@@ -86,6 +92,7 @@ fn a_rule_from_a_later_kernel_holds_its_family() {
         matches_ports: false,
         matches_mark: false,
         suppresses: false,
+        selects: true,
         unknown_attribute: Some(99),
     };
     assert_eq!(holds(|s| s.rules.push(rule(Family::Ipv4))).0, Some(Reason::PolicyRule));

@@ -4,15 +4,13 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// Rest for this many times the processor time used. Three jobs are paced, within 1% of a core.
-const REST_FACTOR: u32 = 300;
-
+/// Rests for `REST_FACTOR` times the processor time used. By default three jobs share 1% of a core.
 #[derive(Debug, Default)]
-pub struct Pacer {
+pub struct Pacer<const REST_FACTOR: u32 = 300> {
     rested_at: Option<Instant>,
 }
 
-impl Pacer {
+impl<const REST_FACTOR: u32> Pacer<REST_FACTOR> {
     pub fn is_due(&self) -> bool {
         self.rested_at.is_none_or(|then| Instant::now() >= then)
     }

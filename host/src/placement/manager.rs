@@ -31,6 +31,8 @@ pub struct Nic<'a> {
     pub profile: &'static Profile,
     /// 0 unless the hash is to choose among them.
     pub queues: u32,
+    /// The operator lets it drop packets.
+    pub may_drop: bool,
     /// What its driver has refused, and why.
     pub refused: &'a [(Stage, String)],
 }
@@ -42,6 +44,7 @@ impl Nic<'_> {
         Firmware {
             hash,
             count: stages.contains(&Stage::Count),
+            blocklist: stages.contains(&Stage::Blocklist),
             queues: if hash { self.queues } else { 0 },
         }
     }
@@ -116,6 +119,11 @@ fn try_nic(
     if let Some((_, why)) = nic.refused.iter().find(|(refused, _)| *refused == stage) {
         return Err(format!("the card refused it: {why}"));
     }
+    if stage == Stage::Blocklist && !nic.may_drop {
+        return Err("the card sees neither the generation guard nor the lease, so an entry would \
+                    linger there until the daemon removes it; --offload-drops accepts that"
+            .into());
+    }
     check_order(stage, on_host)?;
     let stages: Vec<Stage> = on_nic.iter().map(|placed| placed.stage).chain([stage]).collect();
     let used: u32 = on_nic.iter().filter_map(|placed| placed.instructions).sum();
@@ -157,7 +165,10 @@ mod tests {
     const ROUTER: [Stage; 5] = [Parse, Hash, Count, Sketch, RouteIpv4];
 
     fn placed(stages: &[Stage], profile: Profile, refused: &[(Stage, String)]) -> Vec<PlacedStage> {
-        place(stages, Ok(Nic { profile: Box::leak(Box::new(profile)), queues: 0, refused }))
+        place(
+            stages,
+            Ok(Nic { profile: Box::leak(Box::new(profile)), queues: 0, may_drop: true, refused }),
+        )
     }
 
     fn on_nic(stages: &[Stage], profile: Profile) -> Vec<Stage> {
@@ -176,7 +187,10 @@ mod tests {
     #[test]
     fn a_real_card_makes_no_prefix_without_the_hash() {
         let refused = [(Hash, "too long".into())];
-        let placed = place(&ROUTER, Ok(Nic { profile: &AGILIO_CX, queues: 4, refused: &refused }));
+        let placed = place(
+            &ROUTER,
+            Ok(Nic { profile: &AGILIO_CX, queues: 4, may_drop: true, refused: &refused }),
+        );
         assert!(placed.iter().all(|placed| placed.place == Place::Host));
     }
 

@@ -120,8 +120,10 @@ fn plan_port(
     let card = choose_nic(port, options);
     let queues =
         if options.offload == Offload::Emulated { 0 } else { port.link.driver.receive_queues };
-    let nic =
-        card.as_ref().map(|&profile| Nic { profile, queues, refused }).map_err(String::as_str);
+    let nic = card
+        .as_ref()
+        .map(|&profile| Nic { profile, queues, may_drop: options.offload_drops, refused })
+        .map_err(String::as_str);
     let (attach, left_to_linux) =
         match require_card(port, options, nic).and_then(|()| choose_hook(graph, port, options)) {
             Ok(()) => (Attach::Xdp, None),

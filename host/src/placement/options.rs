@@ -11,6 +11,8 @@ pub struct Options {
     /// Empty for all, including those that appear later.
     pub interfaces: Vec<String>,
     pub offload: Offload,
+    /// Lets the NIC drop what a blocklist drops.
+    pub offload_drops: bool,
     pub hook: Hook,
     /// Plan as though every port were on such a card.
     pub nic: Option<&'static Profile>,

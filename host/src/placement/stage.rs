@@ -11,6 +11,8 @@ pub enum Stage {
     Parse,
     Hash,
     Count,
+    /// The first drops of the filter, where they go by the exact source.
+    Blocklist,
     /// Added by the capability manager wherever a stage is on the NIC.
     Prefix,
     Sketch,
@@ -47,6 +49,7 @@ impl Stage {
             Self::Parse => "parse",
             Self::Hash => "hash",
             Self::Count => "count",
+            Self::Blocklist => "blocklist",
             Self::Prefix => "prefix",
             Self::Sketch => "sketch",
             Self::Conntrack => "conntrack",
@@ -67,6 +70,10 @@ impl Stage {
             Self::Parse => reads(&[], &[], HEADER_DEPTH),
             Self::Hash => reads(&[], &[Self::Parse], HEADER_DEPTH),
             Self::Count => reads(&[MapLookup, AtomicAdd], &[Self::Parse], 0),
+            Self::Blocklist => Needs {
+                alters_packet: true,
+                ..reads(&[MapLookup, AtomicAdd], &[Self::Parse], HEADER_DEPTH)
+            },
             Self::Prefix => reads(&[AdjustHead], &[Self::Parse], 0),
             Self::Sketch => reads(&[MapStore, PerCpuMaps, MapLookup], &[Self::Hash], 0),
             Self::Conntrack | Self::Filter => Needs {

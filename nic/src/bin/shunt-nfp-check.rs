@@ -33,7 +33,7 @@ fn variants(ifindex: u32) -> Result<bool> {
     // Constants with no short encoding, so that no deployment's program is longer.
     let secrets = Secrets { tag: 0x9e37_79b9, hash_key: [0x9e37_79b9; _] };
     let (mut refused, mut largest) = (0, 0);
-    println!("{:34}{:>9}{:>8}  of {budget} instructions", "stages", "estimate", "driver");
+    println!("{:45}{:>9}{:>8}  of {budget} instructions", "stages", "estimate", "driver");
     for firmware in Firmware::variants() {
         let report = firmware.check(&AGILIO_CX)?;
         let loaded = firmware.load(&secrets, &AGILIO_CX, ifindex);
@@ -42,11 +42,11 @@ fn variants(ifindex: u32) -> Result<bool> {
             (Ok(loaded), None) => {
                 let used = loaded.programs[0].translated_bytes / 8;
                 largest = largest.max(used);
-                println!("{name:34}{estimate:9}{used:8}  {}%", (100 * used).div_ceil(budget));
+                println!("{name:45}{estimate:9}{used:8}  {}%", (100 * used).div_ceil(budget));
             }
             (driver, checker) => {
                 refused += 1;
-                println!("{name:34}REFUSED: driver: {:?}; checker: {checker:?}", driver.err());
+                println!("{name:45}REFUSED: driver: {:?}; checker: {checker:?}", driver.err());
             }
         }
     }

@@ -10,10 +10,11 @@ use crate::Family;
 use crate::firewall::{Ipset, IpsetEntry, Trust};
 use crate::introspect::pacer::Pacer;
 use crate::netlink::headers::Nfgenmsg;
-use crate::netlink::{Attributes, Request, Socket, Value};
+use crate::netlink::{Attributes, Request, Socket, Value, errno};
 
 const PROTOCOL: u8 = 7;
 const CMD_LIST: u16 = 7;
+const CMD_GET_BYINDEX: u16 = 15;
 const ATTR_PROTOCOL: u16 = 1;
 const ATTR_SETNAME: u16 = 2;
 const ATTR_TYPENAME: u16 = 3;
@@ -57,6 +58,8 @@ pub struct Ipsets {
     /// Without a summary if it is to be read again.
     known: BTreeMap<u16, (Option<Summary>, Arc<Ipset>)>,
     pacer: Pacer,
+    /// To give a summary the kernel goes through all the buckets of a set.
+    summary_pacer: Pacer<100>,
 }
 
 impl Ipsets {
@@ -66,10 +69,17 @@ impl Ipsets {
         wanted: &BTreeSet<u16>,
         forced: bool,
     ) -> io::Result<BTreeMap<u16, Arc<Ipset>>> {
+        if forced || self.summary_pacer.is_due() || !wanted.iter().eq(self.known.keys()) {
+            self.read(wanted, forced)?;
+        }
+        Ok(self.known.iter().map(|(&index, (_, set))| (index, set.clone())).collect())
+    }
+
+    fn read(&mut self, wanted: &BTreeSet<u16>, forced: bool) -> io::Result<()> {
         let mut before = std::mem::take(&mut self.known);
         // Asking would load the module.
         if wanted.is_empty() {
-            return Ok(BTreeMap::new());
+            return Ok(());
         }
         let socket = match &mut self.socket {
             Some(socket) => socket,
@@ -79,10 +89,12 @@ impl Ipsets {
         };
         let thorough = forced || self.pacer.is_due();
         let known = &mut self.known;
-        let mut read_all = || -> io::Result<()> {
-            for (index, summary) in
-                summaries(socket)?.into_iter().filter(|(index, _)| wanted.contains(index))
-            {
+        let summaries = wanted
+            .iter()
+            .map(|&index| Ok(summary_of(socket, index)?.map(|summary| (index, summary))));
+        let summaries: Vec<_> = self.summary_pacer.run(|| summaries.collect::<io::Result<_>>())?;
+        let read_all = || -> io::Result<()> {
+            for (index, summary) in summaries.into_iter().flatten() {
                 let state = match before.remove(&index) {
                     Some(state) if !thorough && state.0.as_ref() == Some(&summary) => state,
                     before => {
@@ -101,20 +113,38 @@ impl Ipsets {
             }
             Ok(())
         };
-        if thorough { self.pacer.run(read_all) } else { read_all() }?;
-        Ok(self.known.iter().map(|(&index, (_, set))| (index, set.clone())).collect())
+        if thorough { self.pacer.run(read_all) } else { read_all() }
     }
 }
 
-fn listing() -> Request {
-    let kind = (libc::NFNL_SUBSYS_IPSET as u16) << 8 | CMD_LIST;
+fn request(command: u16) -> Request {
+    let kind = (libc::NFNL_SUBSYS_IPSET as u16) << 8 | command;
     Request::new(kind, Nfgenmsg::default()).number(ATTR_PROTOCOL, PROTOCOL)
 }
 
-fn summaries(socket: &mut Socket) -> io::Result<BTreeMap<u16, Summary>> {
-    let request = listing().number(ATTR_FLAGS | NET_BYTE_ORDER, FLAG_LIST_HEADER.to_be());
-    let found = socket.dump(&request, |message| summary(message.payload.split::<Nfgenmsg>()?.1))?;
-    Ok(found.into_iter().collect())
+/// `None` if the set has gone, or has just been renamed.
+fn summary_of(socket: &mut Socket, index: u16) -> io::Result<Option<Summary>> {
+    let mut ask = || {
+        let by_index = request(CMD_GET_BYINDEX).number(ATTR_INDEX | NET_BYTE_ORDER, index.to_be());
+        let name = socket.get(&by_index, |message| {
+            Ok(message
+                .payload
+                .split::<Nfgenmsg>()?
+                .1
+                .get(ATTR_SETNAME)
+                .unwrap_or_default()
+                .name()
+                .to_vec())
+        })?;
+        let header = request(CMD_LIST)
+            .name(ATTR_SETNAME, &name)
+            .number(ATTR_FLAGS | NET_BYTE_ORDER, FLAG_LIST_HEADER.to_be());
+        socket.dump(&header, |message| summary(message.payload.split::<Nfgenmsg>()?.1))
+    };
+    match ask() {
+        Err(error) if errno(&error) == Some(libc::ENOENT) => Ok(None),
+        found => Ok(found?.pop().filter(|found| found.0 == index).map(|found| found.1)),
+    }
 }
 
 fn summary(attributes: Attributes<'_>) -> io::Result<Option<(u16, Summary)>> {
@@ -140,7 +170,7 @@ fn read_settled(
             Trust::None(_) => return Ok((Some(summary), set)),
             _ => read_entries(socket, &summary.name, &mut set),
         };
-        let Some(after) = summaries(socket)?.remove(&index) else { break };
+        let Some(after) = summary_of(socket, index)? else { break };
         if after == summary {
             return listed.map(|()| (Some(summary), set));
         }
@@ -150,7 +180,7 @@ fn read_settled(
 }
 
 fn read_entries(socket: &mut Socket, name: &[u8], set: &mut Ipset) -> io::Result<()> {
-    socket.stream(&listing().name(ATTR_SETNAME, name), |message| {
+    socket.stream(&request(CMD_LIST).name(ATTR_SETNAME, name), |message| {
         for (_, entry) in message.payload.split::<Nfgenmsg>()?.1.nested(ATTR_ADT)?.iter() {
             let entry = entry.nested()?;
             set.entries.push(IpsetEntry {

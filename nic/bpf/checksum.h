@@ -10,3 +10,10 @@ static __always_inline __u16 fold_checksum(__u64 sum)
 	sum = (sum & 0xffff) + (sum >> 16);
 	return sum + (sum >> 16);
 }
+
+static __always_inline bool ipv4_checksum_is_right(const struct iphdr *ip)
+{
+	const __u32 *words = (const __u32 *)ip;
+
+	return fold_checksum((__u64)words[0] + words[1] + words[2] + words[3] + words[4]) == 0xffff;
+}
