@@ -36,7 +36,7 @@ def test_plan_splits_the_stages_and_attaches_nothing(device, shunt):
     assert places(shunt, "--hook xdp --offload emulated") == split
     assert places(shunt, "--hook xdp") == dict.fromkeys(stateless, "host") | on_host
     device.router.run("iptables -A FORWARD -j DROP")
-    assert places(shunt, "--nic agilio-cx") == split | {"route-ipv4": "linux"}
+    assert places(shunt, "--nic agilio-cx") == split | {"filter": "host"}
     assert shunt.attached() == {}
 
 
@@ -71,7 +71,7 @@ def test_status_for_people(device, shunt):
     for frame in [v4()] * 1200 + [v4(ttl=1)]:
         device.send(bytes(frame), 0)
     text = shunt.run("status")
-    assert re.search(r"eth0 +xdp +off +1,200 +1 +ttl 1\n", text)
+    assert re.search(r"eth0 +xdp +off +1,200 +0 +1  +ttl 1\n", text)
     assert re.search(r"UDP +1,201 +60,050\n", text)
     assert re.search(r"1 +ttl +the TTL or hop limit runs out", shunt.run("explain"))
 
@@ -90,11 +90,19 @@ def test_explain_runs_the_real_program_and_leaves_no_trace(device, shunt, daemon
     ]:
         assert shunt.json(f"explain --hook xdp {packet}")["reason"] == reason
 
+    rules = 'udp dport 23 log; udp dport 2000 counter drop comment "no"'
     device.router.run(
-        "nft 'table ip t { chain gate { type filter hook forward priority 0; drop; }; }'"
+        f"nft 'table ip t {{ chain gate {{ type filter hook forward priority 0; {rules}; }}; }}'"
     )
-    for arguments in ("", PACKET):
-        assert 'chain "gate" in table "t"' in shunt.run(f"explain --hook xdp {arguments}")
+    logging = 'rule 1 (handle 2) of chain "gate" in nftables ip table "t" needs Linux for'
+    for arguments in ("", "iif eth0 from 10.0.0.2 to 10.1.0.9 dport 23"):
+        assert f"{logging} the expression log" in shunt.run(f"explain --hook xdp {arguments}")
+    for port, dropped, position, verdict in [(2000, True, 2, "drop"), (80, False, None, "accept")]:
+        way = shunt.json(f"explain --hook xdp iif eth0 from 10.0.0.2 to 10.1.0.9 dport {port}")
+        [rule] = way["rules"]
+        assert (way["path"], way["dropped"]) == (FAST, dropped)
+        assert (rule["chain"], rule["position"], rule["verdict"]) == ("gate", position, verdict)
+    assert [rule["packets"] for rule in shunt.json("counters")["rules"]] == [0]
     if daemon:
         assert (shunt.paths(), shunt.json("status")["flows"]) == ({}, 0)
     else:

@@ -342,10 +342,10 @@ CASES = {
             (f"ip6tables-{back_end}", only_v6),
         ]
         for name, steps, path, ports in [
-            ("rule", ["-A FORWARD -j DROP"], "firewall", []),
-            ("policy", ["-A INPUT -j DROP", "-P FORWARD DROP"], "firewall", []),
-            ("raw", ["-t raw -A PREROUTING -j DROP"], "firewall", []),
-            ("mangle", ["-t mangle -A POSTROUTING -j DROP"], "firewall", []),
+            ("rule", ["-A FORWARD -j DROP"], FAST, []),
+            ("policy", ["-A INPUT -j DROP", "-P FORWARD DROP"], FAST, []),
+            ("raw", ["-t raw -A PREROUTING -j DROP"], FAST, []),
+            ("mangle", ["-t mangle -A POSTROUTING -j DROP"], FAST, []),
             (
                 "local rules",
                 ["-A INPUT -j DROP", "-t mangle -A OUTPUT -j ACCEPT", "-t nat -L"],
@@ -357,7 +357,7 @@ CASES = {
     },
     "conntrack for local rules reassembles": (
         ["iptables -A INPUT -m conntrack --ctstate INVALID -j DROP"],
-        [(v4(flags="MF"), "firewall", []), (v6(), FAST, [1])],
+        [(v4(flags="MF"), "conntrack-state", []), (v6(), FAST, [1])],
     ),
     "first rule larger than a page": (
         [
@@ -366,14 +366,14 @@ CASES = {
         ],
         only_v4("firewall", []),
     ),
-    "nftables inet": ([nft("inet", "forward", "drop")], both("firewall", [])),
+    "nftables inet": ([nft("inet", "forward", "drop")], both(FAST, [])),
     "nftables empty chain": ([nft("inet", "forward", "policy accept")], both(FAST, [1])),
     "nftables dormant table": ([nft("inet", "forward", "drop", "flags dormant")], both(FAST, [1])),
     "nftables netdev ingress": (
         [nft("netdev", "ingress device eth0", "drop")],
-        both("firewall", []),
+        both(FAST, []),
     ),
-    "nftables inet ingress": ([nft("inet", "ingress device eth0", "drop")], both("firewall", [])),
+    "nftables inet ingress": ([nft("inet", "ingress device eth0", "drop")], both(FAST, [])),
     "nftables on another port": ([nft("netdev", "ingress device eth2", "drop")], both(FAST, [1])),
     "nftables netdev egress": (
         [nft("netdev", "egress device eth1", "policy drop")],

@@ -47,7 +47,7 @@ def test_no_packet_crosses_a_new_rule_while_the_daemon_is_frozen(twins, commits)
     if "generation" not in paths:
         pytest.skip("needs a machine that commits a rule before the 2 s lease ends")
     twins.shunt.run("sync")
-    twins.expect(frames, "firewall")
+    assert twins.expect(frames, FAST).left == []
 
 
 def test_no_packet_crosses_a_new_rule_after_a_kill(twins):
@@ -66,7 +66,7 @@ def test_a_frozen_daemon_loses_its_lease_and_catches_up_before_it_renews(twins):
     twins.shunt.thaw()
     # No sync: IPv4 is dropped from the first moment in which IPv6 is fast again.
     wait_until(lambda: twins.send(FRAMES).fast, "the lease is renewed")
-    twins.expect(v4(), "firewall")
+    assert twins.expect(v4(), FAST).left == []
 
 
 def test_routes_are_followed_even_without_the_daemon(twins):

@@ -24,8 +24,8 @@ def plain_routes(verb, count):
         ("ip route replace 10.1.0.0/16 via 10.0.1.2 mtu 100", "too-big"),
         ("sysctl -qw net.ipv4.conf.all.rp_filter=1", "source-check"),
         ("ip xfrm policy add dst 10.1.0.0/16 dir fwd action block", "ipsec"),
-        ("iptables -A FORWARD -j ACCEPT", "firewall"),
-        ("iptables-legacy -P FORWARD DROP", "firewall"),
+        ("iptables -A FORWARD -j LOG", "firewall"),
+        ("iptables-legacy -A FORWARD -j LOG", "firewall"),
     ],
 )
 def test_without_sync(device, shunt, change, path):
@@ -71,6 +71,7 @@ def test_interfaces_whose_slots_collide_stay_apart(twins):
 
 
 def test_most_changes_load_no_program_and_scan_no_routes(device, shunt):
+    device.router.run("iptables -A FORWARD -p gre -j DROP")
     shunt.start()
     programs, scans = shunt.attached(), shunt.json("status")["route_scans"]
     for change in [

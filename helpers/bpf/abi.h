@@ -171,6 +171,16 @@ struct connection_timeouts {
 	__u32 udp_stream;
 };
 
+/* Conntrack's flags for one direction of a TCP connection. */
+enum tcp_flag {
+	TCP_BE_LIBERAL = 0x08,
+	/*
+	 * Data is unacknowledged, and the highest ACK is known. Both are soon out of date, and
+	 * Linux would shorten the timeout by the one and judge a RST by the other.
+	 */
+	TCP_PROGRESS_NOTES = 0x30,
+};
+
 /* A TCP connection whose window Linux is to stop checking, by the tuple of either direction. */
 struct handover {
 	struct address source;

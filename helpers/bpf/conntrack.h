@@ -38,7 +38,7 @@ struct connection {
 
 enum window_check {
 	WINDOW_FREE,
-	/* Linux has seen a packet since the handover, and would judge a RST by that. */
+	/* Linux has seen a packet since the handover, and has taken notes again. */
 	WINDOW_STALE,
 	WINDOW_CHECKED,
 };
@@ -117,9 +117,9 @@ static __always_inline bool tcp_is_settled(const struct nf_conn *entry,
 		return entry->proto.tcp.state == TCP_CONNTRACK_SYN_RECV && !is_reply &&
 		       bpf_ntohl(segment->sequence) == entry->proto.tcp.seen[0].td_end &&
 		       bpf_ntohl(segment->acknowledged) == entry->proto.tcp.seen[1].td_end;
-	if (likely(original & reply & IP_CT_TCP_FLAG_BE_LIBERAL))
+	if (likely(original & reply & TCP_BE_LIBERAL))
 		upkeep->window =
-			(original | reply) & IP_CT_TCP_FLAG_MAXACK_SET ? WINDOW_STALE : WINDOW_FREE;
+			(original | reply) & TCP_PROGRESS_NOTES ? WINDOW_STALE : WINDOW_FREE;
 	/* After a stray SYN or RST, Linux waits to see what follows. */
 	return entry->status & IPS_ASSURED && entry->proto.tcp.last_index == TCP_ACK_SET;
 }

@@ -17,8 +17,6 @@
 #define TCP_CONNTRACK_SYN_RECV 2
 #define TCP_CONNTRACK_ESTABLISHED 3
 #define TCP_ACK_SET 3
-#define IP_CT_TCP_FLAG_BE_LIBERAL 0x08
-#define IP_CT_TCP_FLAG_MAXACK_SET 0x20
 
 /* The values differ with the kernel's configuration. */
 enum nf_ct_ext_id {

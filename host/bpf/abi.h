@@ -39,6 +39,7 @@ enum reason {
 	REASON_EGRESS_DEVICE,
 	REASON_EGRESS_NO_XDP,
 	REASON_PADDING,
+	REASON_RULE_LIMIT,
 	REASON_CONNTRACK_STATE,
 	REASON_CONNTRACK_HANDOVER,
 	REASON_CONNTRACK_EXTENSION,
@@ -69,8 +70,7 @@ enum route_flag {
 	 */
 	ROUTE_FILTERED = 16,
 	ROUTE_MARK_RULES = 32,
-	/* A route is the same however it is looked up: no policy rule selects, and none has two
-	 * hops. */
+	/* A firewall rule that asks for a route gets the one that bpf_fib_lookup() gives. */
 	ROUTE_UNAMBIGUOUS = 64,
 };
 
@@ -178,6 +178,8 @@ enum packet_trait {
 	TRAIT_SPECIAL_DESTINATION = 16,
 	/* The route to the source may not leave by the ingress port. */
 	TRAIT_OTHER_WAY_BACK = 32,
+	/* Policy rules look at the mark. */
+	TRAIT_MARK_RULES = 64,
 };
 
 /* The chains between two things that the kernel itself does to a forwarded packet. */

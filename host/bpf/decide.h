@@ -9,7 +9,6 @@
 #include "host/bpf/route_traits.h"
 #include "host/bpf/rule_counters.h"
 
-#define ROUTE_TRAITS (TRAIT_SPECIAL_SOURCE | TRAIT_SPECIAL_DESTINATION | TRAIT_OTHER_WAY_BACK)
 #define DHCP_SERVER_PORT 67
 #define DHCP_CLIENT_PORT 68
 #define ANY_LENGTH 0xffff
@@ -80,7 +79,9 @@ static __noinline enum reason walk_segment(const struct journey *journey, __u32 
 	journey->decision->defers = result == SEGMENT_DEFERS;
 	if (result == SEGMENT_ACCEPTS)
 		return REASON_FAST;
-	return result == SEGMENT_DROPS ? REASON_DROPPED : REASON_FIREWALL;
+	if (result == SEGMENT_DROPS)
+		return REASON_DROPPED;
+	return result == SEGMENT_DEFERS ? REASON_FIREWALL : REASON_RULE_LIMIT;
 }
 
 static __always_inline enum reason cross(const struct journey *journey, enum segment segment)

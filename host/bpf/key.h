@@ -135,8 +135,9 @@ static __always_inline void key_track(__u32 *key, const struct flow *flow,
 static __always_inline void key_route(__u32 *key, __u8 family, const struct port *out)
 {
 	key_put_port(&key[KEY_OUT], out);
+	/* Unless a rule reads it the byte is 0 here, and must not borrow from the next. */
 	if (family == AF_INET)
 		key[KEY_NETWORK + 2] -= 1 << 24;
 	else
-		key[KEY_NETWORK + 1] -= 1;
+		key[KEY_NETWORK + 1] -= !!(key[KEY_NETWORK + 1] & 0xff);
 }

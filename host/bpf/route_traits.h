@@ -7,6 +7,9 @@
 #include "helpers/bpf/route.h"
 #include "host/bpf/port.h"
 
+#define ROUTE_TRAITS                                                                               \
+	(TRAIT_SPECIAL_SOURCE | TRAIT_SPECIAL_DESTINATION | TRAIT_OTHER_WAY_BACK | TRAIT_MARK_RULES)
+
 /* The interface by which `to` is reached, or 0. */
 static __always_inline __u32 interface_towards(struct xdp_md *ctx, const struct flow *flow,
 					       const __u32 *from, const __u32 *to,
@@ -21,6 +24,13 @@ static __always_inline __u32 interface_towards(struct xdp_md *ctx, const struct 
 	return route_is_found(bpf_fib_lookup(ctx, fib, sizeof(*fib), 0)) ? fib->ifindex : 0;
 }
 
+/* ipv6_anycast_destination(): the first address of a prefix on the link, if that has four or more.
+ */
+static __always_inline bool may_be_anycast(const __u32 *address, const struct bpf_fib_lookup *fib)
+{
+	return !(address[3] & bpf_htonl(3)) && fib->ipv6_dst[3] == address[3];
+}
+
 /* For IPv6 an address without a route is of type unreachable; xt_addrtype asks without a source. */
 static __always_inline bool is_unicast(struct xdp_md *ctx, const struct flow *flow,
 				       const __u32 *address, const __u32 *other, bool unambiguous,
@@ -29,7 +39,8 @@ static __always_inline bool is_unicast(struct xdp_md *ctx, const struct flow *fl
 	if (flow->family == AF_INET)
 		return !prefix_lookup(&local_sources, address, AF_INET);
 	return unambiguous && interface_towards(ctx, flow, other, address, fib) &&
-	       interface_towards(ctx, flow, NULL, address, fib);
+	       !may_be_anycast(address, fib) && interface_towards(ctx, flow, NULL, address, fib) &&
+	       !may_be_anycast(address, fib);
 }
 
 /* Those among `wanted`. `fib` is room to work in. */
@@ -49,5 +60,7 @@ static __noinline __u32 route_traits(struct xdp_md *ctx, const struct port *in,
 	if (wanted & TRAIT_OTHER_WAY_BACK && unambiguous &&
 	    interface_towards(ctx, flow, destination, source, fib) == in->ifindex)
 		wanted &= ~TRAIT_OTHER_WAY_BACK;
+	if (!(port_family(in, flow->family)->flags & ROUTE_MARK_RULES))
+		wanted &= ~TRAIT_MARK_RULES;
 	return wanted;
 }

@@ -96,6 +96,8 @@ reasons! {
         "the drivers cannot pass an XDP frame between these interfaces";
     Padding = REASON_PADDING, "padding",
         "the frame must change its length, which it cannot in a shared hook";
+    RuleLimit = REASON_RULE_LIMIT, "rule-limit",
+        "its way through the rules has over 40 counters, 31 nested jumps or 65,536 steps";
     ConntrackState = REASON_CONNTRACK_STATE, "conntrack-state",
         "conntrack must see it: a new or closing connection, a fragment, or neither TCP nor UDP";
     ConntrackHandover = REASON_CONNTRACK_HANDOVER, "conntrack-handover",

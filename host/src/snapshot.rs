@@ -36,12 +36,12 @@ impl Snapshot {
             || (family == Family::Ipv4 && self.helper_skews_multipath)
     }
 
-    /// Whether an address has one route, whoever asks and however.
+    /// Whether an address has one route, for one mark, whoever asks.
     pub fn routes_are_unambiguous(&self, family: Family) -> bool {
         let confs = self.links.iter().filter_map(|link| link.conf[family]);
         self.routes.multipath_hops[family].is_empty()
             && self.grouped_hops.is_empty()
-            && !self.rules.iter().any(|rule| rule.family == family && rule.selects)
+            && !self.rules.iter().any(|rule| rule.family == family && rule.tells_lookups_apart)
             && !confs.chain([self.sysctls.all[family]]).any(|conf| conf.skips_dead_links)
     }
 
@@ -188,6 +188,7 @@ pub struct Sysctls {
     pub ip_forward_use_pmtu: bool,
     /// Conntrack's, in seconds: for established TCP, for UDP, and for a UDP stream.
     pub connection_timeouts: [u32; 3],
+    pub connection_accounting: bool,
 }
 
 /// A policy routing rule. The kernel evaluates it; these are the traits that matter around that.
@@ -198,8 +199,8 @@ pub struct Rule {
     pub matches_ports: bool,
     pub matches_mark: bool,
     pub suppresses: bool,
-    /// It does more than look every packet up in one table.
-    pub selects: bool,
+    /// It selects by more than addresses and mark, where firewall rules ask differently.
+    pub tells_lookups_apart: bool,
     pub unknown_attribute: Option<u16>,
 }
 

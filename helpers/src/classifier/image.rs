@@ -32,16 +32,17 @@ impl Image {
     pub fn lay_out(blocks: &[Block], first: u32) -> Option<Self> {
         let mut image = Self { first, ..Default::default() };
         let actions = || blocks.iter().flat_map(actions_of);
+        let entries =
+            |block: &Block| block.steps.iter().map(|step| step.alternatives.len()).sum::<usize>();
+        if actions().count() + blocks.iter().map(entries).sum::<usize>() > Self::MAX_CELLS {
+            return None;
+        }
         image.cells.resize(actions().count(), Zeroable::zeroed());
 
         let mut first_action = first;
         for block in blocks {
-            let entries: usize = block.steps.iter().map(|step| step.alternatives.len()).sum();
-            if image.cells.len() + entries > Self::MAX_CELLS {
-                return None;
-            }
             let action = |step: u32| link(first_action + step, abi::LINK_ACTION);
-            let starts = if entries <= index::FEW {
+            let starts = if entries(block) <= index::FEW {
                 image.add_list(block, action)
             } else {
                 image.add_tables(block, action)

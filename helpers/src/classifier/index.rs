@@ -73,7 +73,10 @@ pub fn tables(steps: &[Step]) -> Vec<Table<'_>> {
         (entries, pending) = pending.into_iter().partition(fits);
         // A second table with the same masks would only add a probe.
         match tables.iter_mut().find(|table| table.masks == masks) {
-            Some(table) => table.entries.extend(entries),
+            Some(table) => {
+                table.entries.extend(entries);
+                table.entries.sort_by_key(|entry| entry.rank);
+            }
             None => tables.push(Table { masks, entries }),
         }
     }

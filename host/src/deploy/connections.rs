@@ -5,7 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::net::netlink::NETFILTER;
-use shunt_helpers::abi::{address, connection_timeouts, handover};
+use shunt_helpers::abi::{
+    TCP_BE_LIBERAL, TCP_PROGRESS_NOTES, address, connection_timeouts, handover,
+};
 use shunt_loader::{Maps, Ring, Table};
 
 use crate::error::Doing;
@@ -28,8 +30,6 @@ const CTA_PROTOINFO: u16 = 4;
 const CTA_PROTOINFO_TCP: u16 = 1;
 const CTA_PROTOINFO_TCP_FLAGS_ORIGINAL: u16 = 4;
 const CTA_PROTOINFO_TCP_FLAGS_REPLY: u16 = 5;
-const IP_CT_TCP_FLAG_BE_LIBERAL: u8 = 0x08;
-const IP_CT_TCP_FLAG_MAXACK_SET: u8 = 0x20;
 
 /// More than the ring holds.
 const MOST_AT_ONCE: usize = 8192;
@@ -78,7 +78,6 @@ impl AsFd for Connections {
     }
 }
 
-/// The highest ACK that Linux has seen is soon out of date, and it would judge a RST by that.
 fn message(request: &handover) -> Option<Request> {
     let family = Family::from_code(request.source.family as u8)?;
     let first = if family == Family::Ipv4 { CTA_IP_V4_SRC } else { CTA_IP_V6_SRC };
@@ -94,8 +93,7 @@ fn message(request: &handover) -> Option<Request> {
             .number(CTA_PROTO_SRC_PORT, request.source_port)
             .number(CTA_PROTO_DST_PORT, request.destination_port)
     };
-    let value_and_mask =
-        [IP_CT_TCP_FLAG_BE_LIBERAL, IP_CT_TCP_FLAG_BE_LIBERAL | IP_CT_TCP_FLAG_MAXACK_SET];
+    let value_and_mask = [TCP_BE_LIBERAL as u8, (TCP_BE_LIBERAL | TCP_PROGRESS_NOTES) as u8];
     let flags = |tcp: Request| {
         tcp.number(CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, value_and_mask)
             .number(CTA_PROTOINFO_TCP_FLAGS_REPLY, value_and_mask)

@@ -108,11 +108,7 @@ fn examine(
                     None => return Some(leading),
                 }
             }
-            Item::Doubt(doubt)
-                if Condition::any(doubt.test(HookPoint::Ingress).map(Into::into))
-                    .given(known)
-                    .is_never() =>
-            {
+            Item::Doubt(doubt) if doubt.condition(HookPoint::Ingress).given(known).is_never() => {
                 continue;
             }
             Item::Count(nth) if !counted => {

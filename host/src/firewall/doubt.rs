@@ -2,7 +2,7 @@
 
 use shunt_helpers::classifier::Test;
 
-use super::key;
+use super::{Condition, key};
 use crate::abi;
 use crate::snapshot::HookPoint;
 
@@ -15,6 +15,8 @@ pub enum Doubt {
     SpecialSource,
     SpecialDestination,
     OtherWayBack,
+    /// The traits hold for lookups without a mark.
+    RoutedByMark,
     /// Bytes of the network header that the key has only for IPv6.
     Ipv4,
     /// The frame's padding is not cut off yet.
@@ -22,9 +24,9 @@ pub enum Doubt {
 }
 
 impl Doubt {
-    /// Finds the packets in doubt; `None` if there are none at `point`.
-    pub fn test(self, point: HookPoint) -> Option<Test> {
-        let has = |bit| Some(Test::equal(key::TRAITS, bit, bit));
+    /// Finds the packets in doubt.
+    pub fn condition(self, point: HookPoint) -> Condition {
+        let has = |bit| Condition::from(Test::equal(key::TRAITS, bit, bit));
         match self {
             Self::Extended => has(abi::TRAIT_EXTENDED),
             Self::OddTransport => has(abi::TRAIT_ODD_TRANSPORT),
@@ -32,8 +34,9 @@ impl Doubt {
             Self::SpecialSource => has(abi::TRAIT_SPECIAL_SOURCE),
             Self::SpecialDestination => has(abi::TRAIT_SPECIAL_DESTINATION),
             Self::OtherWayBack => has(abi::TRAIT_OTHER_WAY_BACK),
-            Self::Ipv4 => Some(key::is_family(crate::Family::Ipv4)),
-            Self::Ingress => (point == HookPoint::Ingress).then_some(Test::equal(0, 0, 0)),
+            Self::RoutedByMark => has(abi::TRAIT_MARK_RULES).and(&key::any_bit(key::MARK, !0)),
+            Self::Ipv4 => key::is_family(crate::Family::Ipv4).into(),
+            Self::Ingress => Condition::constant(point == HookPoint::Ingress),
         }
     }
 
@@ -51,6 +54,7 @@ impl Doubt {
             Self::SpecialSource => "the type of a source that may not be unicast",
             Self::SpecialDestination => "the type of a destination that may not be unicast",
             Self::OtherWayBack => "a reverse path that may not lead back to the ingress interface",
+            Self::RoutedByMark => "a route lookup that a mark can steer",
             Self::Ipv4 => "the IPv4 checksum, or bytes after that header",
             Self::Ingress => "the length at the ingress hook",
         }

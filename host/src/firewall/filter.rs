@@ -29,6 +29,7 @@ pub struct Filter {
     /// These keep all forwarding of their family with Linux.
     pub obstacles: Vec<Obstacle>,
     pub reads_marks: PerFamily<bool>,
+    pub sets_marks: PerFamily<bool>,
     pub leading_rules: Vec<LeadingRule>,
     /// What it was compiled from.
     pub source: Firewall,
@@ -58,14 +59,18 @@ impl Filter {
                     entries[family] = lower(&firewall.rules, family, &sequence, &mut program);
                     let read = bits_read(&program.blocks[first_block..]);
                     filter.headers[family] = Some(header(family, &read, sequence.flags));
+                    let mut steps =
+                        program.blocks[first_block..].iter().flat_map(|block| &block.steps);
+                    filter.sets_marks[family] = steps.any(|step| {
+                        step.action.assignment.is_some_and(|assigned| assigned.word == key::MARK)
+                    });
                     filter.reads_marks[family] = read[usize::from(key::MARK)] != 0;
                 }
             }
         }
         let Some(image) = Image::lay_out(&program.blocks, Family::ALL.len() as u32) else {
             let detail = format!(
-                "the rules and sets make {} entries, which take more than the {} MiB that shunt allows",
-                program.size,
+                "the rules and sets take more than the {} MiB that shunt allows",
                 (Image::MAX_CELLS * size_of::<shunt_helpers::abi::cell>()) >> 20,
             );
             let too_large =
@@ -170,10 +175,10 @@ fn gate(station: &Station<'_>, family: Family, block: u32, program: &mut Program
     let Site { chain, .. } = station.site;
     let own = station.table.chains[chain].on_its_devices();
     // nft_set_pktinfo_ipv6_ingress() drops a packet whose headers it cannot follow.
-    if let Some(extended) = Doubt::Extended.test(station.point).filter(|_| family == Family::Ipv6) {
+    if family == Family::Ipv6 {
         let id = super::digest((station.table.handle, station.table.chains[chain].handle));
         let action = program.defer(station.site, id, Doubt::Extended.describe(), false);
-        program.add_step(block, own.and(&extended.into()), action);
+        program.add_step(block, own.and(&Doubt::Extended.condition(station.point)), action);
     }
     let entry = program.add_block(Action::default());
     program.add_step(block, own, enter(entry));

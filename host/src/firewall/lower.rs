@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use shunt_helpers::classifier::{Action, Assignment, Place, Stack, Target};
+use shunt_helpers::classifier::{Action, Assignment, Image, Place, Stack, Target};
 
 use super::condition::Known;
 use super::lookup::{Lookup, Lookups, mistrust};
@@ -135,6 +135,9 @@ impl<'a, 'p> Lowering<'a, 'p> {
     fn chain(&mut self, chain: usize, block: u32) {
         self.guards.clear();
         for (index, rule) in self.station.table.chains[chain].rules.iter().enumerate() {
+            if self.program.size > Image::MAX_CELLS {
+                return;
+            }
             let mut at = Cursor {
                 rule,
                 site: Site { chain, rule: Some(index), ..self.station.site },
@@ -157,7 +160,7 @@ impl<'a, 'p> Lowering<'a, 'p> {
         match item {
             Item::Match(condition) => return self.narrow(at, condition.clone()),
             Item::Lookup { query, inverted } => return self.lookup(at, query, *inverted),
-            Item::Doubt(doubt) => self.guard(at, *doubt),
+            Item::Doubt(doubt) => return self.guard(at, *doubt),
             Item::UnknownMatch(what) => _ = at.unknown.get_or_insert_with(|| what.to_string()),
             Item::Unsupported(what) => return self.defer(at, what),
             Item::ChangesIpset(_) => return self.defer(at, "the target SET"),
@@ -282,15 +285,14 @@ impl<'a, 'p> Lowering<'a, 'p> {
         }
     }
 
-    fn guard(&mut self, at: &mut Cursor<'a>, doubt: Doubt) {
-        let doubtful = Condition::any(doubt.test(self.station.point).map(Into::into))
-            .given(self.station.known);
+    fn guard(&mut self, at: &mut Cursor<'a>, doubt: Doubt) -> ControlFlow<()> {
+        let doubtful = doubt.condition(self.station.point).given(self.station.known);
         if doubtful.is_always() {
-            at.unknown.get_or_insert_with(|| doubt.describe().into());
+            return self.defer(at, doubt.describe());
         }
         let earlier = self.guards.entry(doubt).or_default();
-        if doubtful.is_always() || doubtful.is_never() || *earlier > NARROW_GUARDS {
-            return;
+        if doubtful.is_never() || *earlier > NARROW_GUARDS {
+            return Continue(());
         }
         if doubt.is_rare() && !at.branched {
             *earlier += 1;
@@ -301,12 +303,13 @@ impl<'a, 'p> Lowering<'a, 'p> {
         } else {
             self.defer_some(at, &doubtful, doubt.describe(), false);
         }
+        Continue(())
     }
 
     fn lookup(&mut self, at: &mut Cursor<'a>, query: &'a Query, inverted: bool) -> ControlFlow<()> {
         let answer = self.lookups.answer(self.station.site.table, query, self.program);
         if answer.reads_ports {
-            self.guard(at, Doubt::OddTransport);
+            self.guard(at, Doubt::OddTransport)?;
         }
         self.settle(at);
         let [members, others] = match answer.lookup {
@@ -344,11 +347,7 @@ impl<'a, 'p> Lowering<'a, 'p> {
         let next_rule = self.program.after_next_step(at.block);
         let [map, rest] =
             [(); 2].map(|()| self.program.add_block(Action::go(Target::At(next_rule))));
-        let elements =
-            set.elements.iter().map(|element| (fields.matching(element), element.verdict));
-        for (condition, verdict) in
-            elements.chain(set.catch_all.map(|verdict| (Condition::always(), verdict)))
-        {
+        for (condition, verdict) in fields.by_verdict(set) {
             let condition = condition.given(self.station.known);
             if condition.is_never() {
                 continue;

@@ -3,7 +3,7 @@
 use shunt_helpers::classifier::Test;
 
 use super::value::Shape;
-use super::{Condition, Element, Ipset, IpsetEntry, Set, Value, key};
+use super::{Condition, Element, Ipset, IpsetEntry, Set, Value, Verdict, digest, key};
 use crate::Family;
 
 /// The first layer that matches says whether the packet is a member. If none does, it is not.
@@ -26,13 +26,27 @@ impl Fields {
         lengths.iter().map(field).collect::<Option<_>>().map(Self)
     }
 
-    pub fn matching(&self, element: &Element) -> Condition {
+    fn matching(&self, element: &Element) -> Condition {
         let high = element.high.as_ref().unwrap_or(&element.low);
         let fields = self
             .0
             .iter()
             .map(|&(at, ref shape)| shape.between(element.low.get(at..), high.get(at..)));
         fields.reduce(|all, field| all.and(&field)).unwrap_or_else(Condition::never)
+    }
+
+    /// Of a verdict map; the first that matches counts.
+    pub fn by_verdict(&self, set: &Set) -> Vec<(Condition, Option<Verdict>)> {
+        let mut elements = Vec::from_iter(&set.elements);
+        // Only elements with several ranges can overlap.
+        if set.fields.len() < 2 {
+            elements.sort_by_cached_key(|element| digest(element.verdict));
+        }
+        let runs = elements.chunk_by(|one, next| one.verdict == next.verdict);
+        let runs = runs.map(|run| {
+            (Condition::any(run.iter().map(|element| self.matching(element))), run[0].verdict)
+        });
+        runs.chain(set.catch_all.map(|verdict| (Condition::always(), verdict))).collect()
     }
 
     pub fn layers(&self, set: &Set) -> Layers {
@@ -56,7 +70,7 @@ pub fn of_ipset(
     for entry in set.entries.iter().rev() {
         let mut condition = address_of(set, entry, family, sources[0]);
         if set.has_ports {
-            condition = condition.and(&port_of(entry, sources[1]));
+            condition = condition.and(&port_of(entry, family, sources[1]));
         }
         match layers.last_mut() {
             Some((all, member)) if *member == is_member(entry.nomatch) => all.0.extend(condition.0),
@@ -74,13 +88,14 @@ fn address_of(set: &Ipset, entry: &IpsetEntry, family: Family, source: bool) -> 
 }
 
 /// `get_port()`: ICMP's port is its type and code, and that of other protocols 0.
-fn port_of(entry: &IpsetEntry, source: bool) -> Condition {
+fn port_of(entry: &IpsetEntry, family: Family, source: bool) -> Condition {
     let port = |source| key::port(key::TRANSPORT, source, entry.port, entry.port);
     let port = match entry.protocol.into() {
         libc::IPPROTO_TCP | libc::IPPROTO_UDP | libc::IPPROTO_UDPLITE | libc::IPPROTO_SCTP => {
             port(source)
         }
         libc::IPPROTO_ICMP | libc::IPPROTO_ICMPV6 => port(true),
+        libc::IPPROTO_NONE if family == Family::Ipv6 => Condition::never(),
         protocol => Condition::constant(protocol != 0 && entry.port == 0),
     };
     port.and(&Test::equal(key::PROTOCOL, !0, entry.protocol.into()).into())

@@ -55,7 +55,7 @@ pub struct Program {
     pub labels: Vec<Label>,
     counter_numbers: HashMap<CounterId, u32>,
     deferrals: HashMap<CounterId, u32>,
-    /// The alternatives of all steps.
+    /// Its steps and their alternatives, each of which takes a cell.
     pub size: usize,
 }
 
@@ -66,7 +66,7 @@ impl Program {
     }
 
     pub fn add_step(&mut self, block: u32, condition: Condition, action: Action) {
-        self.size += condition.0.len();
+        self.size += 1 + condition.0.len();
         self.blocks[block as usize].steps.push(Step { alternatives: condition.0, action });
     }
 

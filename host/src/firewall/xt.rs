@@ -89,7 +89,11 @@ impl Extension<'_> {
             ("rt" | "frag" | "hbh" | "dst" | "ah", 0) if ipv6 => {
                 after(Doubt::Extended, Condition::never())
             }
-            ("rpfilter", 0) => after(Doubt::OtherWayBack, Condition::constant(!self.has(0, 8)?)),
+            ("rpfilter", 0) => {
+                let marked = self.has(0, 2)?.then_some(Item::Doubt(Doubt::RoutedByMark));
+                let passes = after(Doubt::OtherWayBack, Condition::constant(!self.has(0, 8)?))?;
+                Some(marked.into_iter().chain(passes).collect())
+            }
             ("addrtype", 1) => self.address_type(family),
             ("set", 1..=4) => self.set(),
             _ => Some(vec![Item::Match(self.plain_match(family)?)]),

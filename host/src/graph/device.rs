@@ -3,6 +3,7 @@
 use shunt_nic::Profile;
 
 use super::{Obstacle, netfilter};
+use crate::firewall::Filter;
 use crate::snapshot::Link;
 use crate::{Family, Reason, Snapshot};
 
@@ -70,7 +71,7 @@ pub fn ingress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
     found
 }
 
-pub fn egress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
+pub fn egress_obstacles(snapshot: &Snapshot, filter: &Filter, link: &Link) -> Vec<Obstacle> {
     let held = |detail: String| Obstacle::new(Reason::EgressDevice, detail);
     if let Some(detail) = unsupported_type(link) {
         return vec![held(detail)];
@@ -104,9 +105,7 @@ pub fn egress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
     if link.tc.egress_filters {
         found.push(Obstacle::new(Reason::TcFilter, "it has a tc filter or tcx program on egress"));
     }
-    if link.netfilter_egress {
-        found.extend(netfilter::egress_obstacle(&snapshot.firewall.rules, link));
-    }
+    found.extend(netfilter::egress_obstacles(filter, link));
     // Last, since the programs waive this one for a packet that leaves where it came in.
     if !is_redirect_target(link) {
         found.push(not_a_redirect_target(link));

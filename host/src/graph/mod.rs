@@ -90,7 +90,7 @@ impl Graph {
         }
         graph.everywhere.extend(graph.filter.obstacles.iter().cloned());
         routing::add_obstacles_and_tables(snapshot, &mut graph);
-        graph.partial.extend(graph.filter.partial_obstacles());
+        graph.partial.extend(netfilter::partial_obstacles(&graph.filter, &snapshot.sysctls));
         graph.ports = snapshot.links.iter().map(|link| graph.port(snapshot, link)).collect();
         graph
     }
@@ -132,7 +132,7 @@ impl Graph {
             stages,
             blocklist,
             ingress,
-            egress: device::egress_obstacles(snapshot, link),
+            egress: device::egress_obstacles(snapshot, &self.filter, link),
             routing: PerFamily::from_fn(|family| {
                 routing::checks(snapshot, &self.tables, link, family)
             }),

@@ -1,9 +1,9 @@
-//! What in netfilter keeps all traffic of one link with Linux.
+//! What in netfilter keeps traffic with Linux, beside the rules themselves.
 
 use super::Obstacle;
 use crate::firewall::{Chain, Filter, Ruleset, Table, table_title};
-use crate::snapshot::{HookPoint, Link};
-use crate::{Family, Reason};
+use crate::snapshot::{HookPoint, Link, Sysctls};
+use crate::{Family, PerFamily, Reason};
 
 /// The chains at `point` that name `link`, or that may.
 fn chains_on<'a>(rules: &'a Ruleset, link: &Link, point: HookPoint) -> Vec<(&'a Table, &'a Chain)> {
@@ -23,11 +23,39 @@ fn of_chain((table, chain): (&Table, &Chain), what: &str) -> Obstacle {
 
 pub fn ingress_obstacles(filter: &Filter, link: &Link) -> Vec<Obstacle> {
     let mut found = Vec::from_iter(of_ingress_hook(&filter.source.rules, link));
-    // Only the crossing into another namespace clears a packet's mark.
-    if link.peer.is_some_and(|peer| peer.same_namespace) {
-        let detail = "a rule reads the mark, which its peer can pass on";
-        let families = Family::ALL.into_iter().filter(|&family| filter.reads_marks[family]);
-        found.extend(families.map(|family| Obstacle::new(Reason::Firewall, detail).only(family)));
+    found.extend(of_marks(
+        link,
+        filter.reads_marks,
+        "a rule reads the mark, which its peer can pass on",
+    ));
+    found
+}
+
+pub fn egress_obstacles(filter: &Filter, link: &Link) -> Vec<Obstacle> {
+    let hook = link.netfilter_egress.then(|| of_egress_hook(&filter.source.rules, link));
+    let mut found = Vec::from_iter(hook.flatten());
+    found.extend(of_marks(
+        link,
+        filter.sets_marks,
+        "a rule sets the mark, which XDP cannot pass on to its peer",
+    ));
+    found
+}
+
+/// Only the crossing into another namespace clears a packet's mark.
+fn of_marks(link: &Link, matter: PerFamily<bool>, detail: &str) -> impl Iterator<Item = Obstacle> {
+    let loops = link.peer.is_some_and(|peer| peer.same_namespace);
+    let families = Family::ALL.into_iter().filter(move |&family| loops && matter[family]);
+    families.map(move |family| Obstacle::new(Reason::Firewall, detail).only(family))
+}
+
+/// These keep some packets with Linux.
+pub fn partial_obstacles(filter: &Filter, sysctls: &Sysctls) -> Vec<Obstacle> {
+    let mut found = filter.partial_obstacles();
+    if sysctls.connection_accounting && Family::ALL.iter().any(|&family| filter.tracks(family)) {
+        let detail = "conntrack counts each connection's packets, so it must see them all";
+        let remedy = "sysctl -w net.netfilter.nf_conntrack_acct=0, which holds for new connections";
+        found.push(Obstacle::new(Reason::ConntrackExtension, detail).remedy(remedy));
     }
     found
 }
@@ -62,8 +90,7 @@ fn of_ingress_hook(rules: &Ruleset, link: &Link) -> Option<Obstacle> {
     None
 }
 
-/// For a link that has a netfilter hook on egress.
-pub fn egress_obstacle(rules: &Ruleset, link: &Link) -> Option<Obstacle> {
+fn of_egress_hook(rules: &Ruleset, link: &Link) -> Option<Obstacle> {
     let mut chains = chains_on(rules, link, HookPoint::Egress);
     if chains.is_empty() {
         let detail = "a chain that has not been read is on its egress hook";

@@ -92,7 +92,7 @@ fn a_rule_from_a_later_kernel_holds_its_family() {
         matches_ports: false,
         matches_mark: false,
         suppresses: false,
-        selects: true,
+        tells_lookups_apart: true,
         unknown_attribute: Some(99),
     };
     assert_eq!(holds(|s| s.rules.push(rule(Family::Ipv4))).0, Some(Reason::PolicyRule));

@@ -35,6 +35,7 @@ pub fn sysctls() -> io::Result<Sysctls> {
             ipv6: read("ipv6/fib_multipath_hash_policy")?,
         },
         ip_forward_use_pmtu: read("ipv4/ip_forward_use_pmtu")? != 0,
+        connection_accounting: read("netfilter/nf_conntrack_acct")? != 0,
         connection_timeouts: [
             read("netfilter/nf_conntrack_tcp_timeout_established")?,
             read("netfilter/nf_conntrack_udp_timeout")?,

@@ -11,17 +11,17 @@ const FRA_PRIORITY: u16 = 6;
 const FRA_FWMARK: u16 = 10;
 const FRA_SUPPRESS_IFGROUP: u16 = 13;
 const FRA_SUPPRESS_PREFIXLEN: u16 = 14;
-const FRA_TABLE: u16 = 15;
+
 const FRA_FWMASK: u16 = 16;
-const FRA_PROTOCOL: u16 = 21;
+
 const FRA_IP_PROTO: u16 = 22;
 const FRA_SPORT_RANGE: u16 = 23;
 const FRA_DPORT_RANGE: u16 = 24;
 /// The last attribute whose input `bpf_fib_lookup` is known to supply as forwarding does.
 const FRA_DSCP_MASK: u16 = 30;
 
-const OF_EVERY_RULE: [u16; 4] = [FRA_PRIORITY, FRA_SUPPRESS_PREFIXLEN, FRA_TABLE, FRA_PROTOCOL];
-const FR_ACT_TO_TBL: u8 = 1;
+/// Addresses, goto, priority, mark, realm, the suppressors, table, mark mask, padding and origin.
+const ALIKE_FOR_ALL: [u16; 12] = [1, 2, 4, 6, 10, 11, 13, 14, 15, 16, 18, 21];
 
 pub fn read(socket: &mut Socket) -> io::Result<Vec<Rule>> {
     let rules = socket.dump(&Request::new(libc::RTM_GETRULE, Rtmsg::default()), |message| {
@@ -34,11 +34,8 @@ pub fn read(socket: &mut Socket) -> io::Result<Vec<Rule>> {
             matches_ports: has(&[FRA_IP_PROTO, FRA_SPORT_RANGE, FRA_DPORT_RANGE]),
             matches_mark: has(&[FRA_FWMARK, FRA_FWMASK]),
             suppresses: is_set(FRA_SUPPRESS_PREFIXLEN) || is_set(FRA_SUPPRESS_IFGROUP),
-            selects: header.kind != FR_ACT_TO_TBL
-                || header.tos != 0
-                || header.flags != 0
-                || attributes.iter().any(|(kind, _)| !OF_EVERY_RULE.contains(&kind))
-                || is_set(FRA_SUPPRESS_PREFIXLEN),
+            tells_lookups_apart: header.tos != 0
+                || attributes.iter().any(|(kind, _)| !ALIKE_FOR_ALL.contains(&kind)),
             unknown_attribute: attributes.iter().map(|(kind, _)| kind).find(|&k| k > FRA_DSCP_MASK),
         }))
     });

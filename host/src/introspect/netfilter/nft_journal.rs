@@ -13,7 +13,10 @@ use rustix::net::netlink::NETFILTER;
 use crate::netlink::headers::Nfgenmsg;
 use crate::netlink::{Drained, Message, Socket};
 
+const NFT_MSG_DESTROYCHAIN: libc::c_int = 27;
+const NFT_MSG_DESTROYRULE: libc::c_int = 28;
 const NFTA_TABLE: u16 = 1;
+const NFTA_CHAIN_HANDLE: u16 = 2;
 const NFTA_CHAIN_NAME: u16 = 3;
 const NFTA_RULE_CHAIN: u16 = 2;
 const NFTA_RULE_HANDLE: u16 = 3;
@@ -37,17 +40,21 @@ pub struct Listed {
 /// A chain that is not here has no rules, and one with `None` must be dumped.
 pub type Chains = HashMap<ChainKey, Option<Listed>>;
 
+/// Every chain's name, by its family, table and handle.
+pub type Names = HashMap<(u8, Vec<u8>, u64), Vec<u8>>;
+
 pub struct Journal {
     socket: Socket,
     /// `None` if announcements were missed.
     pub chains: Option<Chains>,
+    pub names: Names,
 }
 
 impl Journal {
     pub fn subscribe() -> io::Result<Self> {
         let socket = Socket::optional(NETFILTER)?.ok_or(io::ErrorKind::Unsupported)?;
         let socket = socket.subscribe_with_backlog(&[libc::NFNLGRP_NFTABLES as u32], BACKLOG)?;
-        Ok(Self { socket, chains: None })
+        Ok(Self { socket, chains: None, names: Names::new() })
     }
 
     /// Takes in what has been announced, and returns whether there was anything.
@@ -58,6 +65,10 @@ impl Journal {
             let mut chains = self.chains.take();
             let drained = self.socket.drain(|message| {
                 any = true;
+                // Rules name the chains that they jump to.
+                if renames(&mut self.names, message)? {
+                    chains = None;
+                }
                 chains.as_mut().map_or(Ok(()), |chains| apply(chains, message))
             })?;
             self.chains = chains.filter(|_| drained != Drained::Overrun);
@@ -86,8 +97,23 @@ fn key(message: Message<'_>, chain: u16) -> io::Result<ChainKey> {
     Ok((header.family, name(NFTA_TABLE), name(chain)))
 }
 
+fn renames(names: &mut Names, message: Message<'_>) -> io::Result<bool> {
+    let kind = libc::c_int::from(message.kind & 0xff);
+    if !matches!(kind, libc::NFT_MSG_NEWCHAIN | libc::NFT_MSG_DELCHAIN | NFT_MSG_DESTROYCHAIN) {
+        return Ok(false);
+    }
+    let (family, table, name) = key(message, NFTA_CHAIN_NAME)?;
+    let attributes = message.payload.split::<Nfgenmsg>()?.1;
+    let chain = (family, table, attributes.big_endian_64(NFTA_CHAIN_HANDLE).unwrap_or(0));
+    if kind == libc::NFT_MSG_NEWCHAIN {
+        return Ok(names.insert(chain, name.clone()).is_some_and(|before| before != name));
+    }
+    // Also for a chain that only loses a device; that is a base chain, to which nothing jumps.
+    names.remove(&chain);
+    Ok(false)
+}
+
 fn apply(chains: &mut Chains, message: Message<'_>) -> io::Result<()> {
-    const NFT_MSG_DESTROYRULE: libc::c_int = 28;
     match libc::c_int::from(message.kind & 0xff) {
         kind @ (libc::NFT_MSG_NEWRULE | libc::NFT_MSG_DELRULE | NFT_MSG_DESTROYRULE) => {
             let (chain, handle) = place_of(message)?;

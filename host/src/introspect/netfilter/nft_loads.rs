@@ -14,6 +14,7 @@ const NFT_META_SECPATH: libc::c_int = 25;
 const NFT_CT_SRC_IP: libc::c_int = 19;
 const NFT_CT_DST_IP6: libc::c_int = 22;
 const NFTA_FIB_F_SADDR: u32 = 1;
+const NFTA_FIB_F_MARK: u32 = 4;
 const NFTA_FIB_F_OIF: u32 = 16;
 const NFTA_FIB_F_PRESENT: u32 = 32;
 const NFT_EXTHDR_F_PRESENT: u32 = 1;
@@ -121,7 +122,7 @@ pub fn fib(expression: Attributes<'_>) -> Load {
     let flags = expression.big_endian(3).filter(|flags| flags >> 6 == 0)?;
     let (of_source, present) = (flags & NFTA_FIB_F_SADDR != 0, flags & NFTA_FIB_F_PRESENT != 0);
     let way_back = of_source && flags & NFTA_FIB_F_OIF == 0;
-    match expression.big_endian(2)? {
+    let (value, mut items) = match expression.big_endian(2)? {
         1 | 2 if way_back && present => doubting(Doubt::OtherWayBack, Value::constant(&[1])),
         1 if way_back => doubting(Doubt::OtherWayBack, Value::number(key::IN)),
         2 if way_back => doubting(Doubt::OtherWayBack, name(key::IN_NAME)),
@@ -130,7 +131,9 @@ pub fn fib(expression: Attributes<'_>) -> Load {
             Value::constant(&u32::from(libc::RTN_UNICAST).to_ne_bytes()),
         ),
         _ => None,
-    }
+    }?;
+    items.extend((flags & NFTA_FIB_F_MARK != 0).then_some(Item::Doubt(Doubt::RoutedByMark)));
+    Some((value, items))
 }
 
 /// Destination, type, offset, length, flags and kind. Only the absence of IPv6's headers is known.

@@ -1,6 +1,6 @@
 //! Dumps the tables of nftables, iptables-nft's among them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 
 use rustix::net::netlink::NETFILTER;
@@ -10,7 +10,9 @@ use super::nft_expressions::{self, Names};
 use super::nft_journal::{self, ChainKey, Chains, Journal, Listed};
 use super::nft_sets;
 
-use crate::firewall::{Backend, Base, Chain, Item, Reference, Rule, Scope, Set, Table, digest};
+use crate::firewall::{
+    Backend, Base, Chain, Item, Reference, Rule, Scope, Set, Table, Trust, digest,
+};
 use crate::netlink::headers::Nfgenmsg;
 use crate::netlink::{Attributes, Request, Socket, Value, errno};
 use crate::snapshot::HookPoint;
@@ -30,6 +32,7 @@ const NFTA_CHAIN_TYPE: u16 = 7;
 const NFTA_CHAIN_COUNTERS: u16 = 8;
 const NFTA_CHAIN_FLAGS: u16 = 10;
 const NFT_CHAIN_HW_OFFLOAD: u32 = 2;
+const NFT_CHAIN_BINDING: u32 = 4;
 const NFTA_HOOK_HOOKNUM: u16 = 1;
 const NFTA_HOOK_PRIORITY: u16 = 2;
 const NFTA_HOOK_DEVS: u16 = 4;
@@ -50,7 +53,12 @@ struct Draft {
     names: Names,
     /// By chain: its rules, and the jumps to it.
     uses: Vec<u32>,
+    /// The anonymous ones, which some kernels count once more.
+    bound: BTreeSet<usize>,
 }
+
+/// Each chain with its handle.
+type Existing = HashMap<ChainKey, u64>;
 
 /// By family and name.
 type Drafts = HashMap<(u8, Vec<u8>), Draft>;
@@ -119,14 +127,17 @@ impl Nftables {
         if rules.is_some() && tables.iter().flatten().any(|table| table.lacks_rules) {
             (rules, tables, existing) = (None, None, None);
         }
+        let Some(journal) = &mut self.journal else { return Ok(tables) };
         if let Some(existing) = existing {
             let rules = rules.get_or_insert_default();
             rules.extend(dumped);
-            rules.retain(|chain, _| existing.contains(chain));
+            rules.retain(|chain, _| existing.contains_key(chain));
+            journal.names = existing
+                .into_iter()
+                .map(|((family, table, name), handle)| ((family, table, handle), name))
+                .collect();
         }
-        if let Some(journal) = &mut self.journal {
-            journal.chains = rules;
-        }
+        journal.chains = rules;
         Ok(tables)
     }
 
@@ -136,7 +147,7 @@ impl Nftables {
         known: Option<&Chains>,
         dumped: &mut Chains,
         counts: &mut Counts,
-    ) -> io::Result<(Vec<Table>, HashSet<ChainKey>)> {
+    ) -> io::Result<(Vec<Table>, Existing)> {
         let with_elements = self.journal.is_some();
         let mut drafts = self.empty_tables()?;
         let dormant = |drafts: &Drafts| -> BTreeSet<u64> {
@@ -162,7 +173,7 @@ impl Nftables {
         if known.is_none() && !drafts.is_empty() {
             self.dump_rules(&request(libc::NFT_MSG_GETRULE, 0), dumped)?;
         }
-        let mut existing = HashSet::new();
+        let mut existing = Existing::new();
         for ((family, table), draft) in &mut drafts {
             for (name, chain) in draft.names.chains.clone() {
                 let key = (*family, table.clone(), name);
@@ -177,7 +188,7 @@ impl Nftables {
                 for rule in listed.into_iter().flatten().flat_map(Listed::rules) {
                     draft.add_rule(chain.index, Value(rule).split::<Nfgenmsg>()?.1, counts)?;
                 }
-                existing.insert(key);
+                existing.insert(key, chain.identity);
             }
         }
         for ((family, name), draft) in drafts.iter_mut().filter(|_| with_elements) {
@@ -226,7 +237,8 @@ impl Nftables {
                 handle: attributes.big_endian_64(NFTA_TABLE_HANDLE).unwrap_or(0),
                 ..Table::new(Backend::Nftables, scope, name.text())
             };
-            let draft = Draft { table, names: Names::default(), uses: Vec::new() };
+            let draft =
+                Draft { table, names: Names::default(), uses: Vec::new(), bound: BTreeSet::new() };
             Ok(Some(((header.family, name.name().to_vec()), draft)))
         })?;
         Ok(tables.into_iter().collect())
@@ -257,6 +269,8 @@ impl Draft {
     fn add_chain(&mut self, attributes: Attributes<'_>, counts: &mut Counts) -> io::Result<()> {
         let name = attributes.get(NFTA_CHAIN_NAME).unwrap_or_default();
         let handle = attributes.big_endian_64(NFTA_CHAIN_HANDLE).unwrap_or(0);
+        let flags = attributes.big_endian(NFTA_CHAIN_FLAGS).unwrap_or(0);
+        self.bound.extend((flags & NFT_CHAIN_BINDING != 0).then_some(self.table.chains.len()));
         let mut base = None;
         if let Some(hook) = attributes.get(NFTA_CHAIN_HOOK) {
             let hook = hook.nested()?;
@@ -264,8 +278,7 @@ impl Draft {
             let count = attributes.get(NFTA_CHAIN_COUNTERS).map(Value::nested).transpose()?;
             counts.extend(count.map(|count| (id, nft_expressions::count(count))));
             let translates = attributes.text(NFTA_CHAIN_TYPE).is_some_and(|kind| kind == "nat");
-            let in_hardware =
-                attributes.big_endian(NFTA_CHAIN_FLAGS).unwrap_or(0) & NFT_CHAIN_HW_OFFLOAD != 0;
+            let in_hardware = flags & NFT_CHAIN_HW_OFFLOAD != 0;
             let device = |(kind, name): (u16, Value<'_>)| {
                 (kind == NFTA_DEVICE_NAME && !in_hardware).then(|| name.padded_name())
             };
@@ -332,7 +345,15 @@ impl Draft {
         for chain in of_rules.chain(self.table.sets.iter().flat_map(Set::chains)) {
             found[chain] += 1;
         }
-        found.iter().zip(&self.uses).any(|(&found, &uses)| uses as usize != found)
+        // An element that has expired is not listed, and holds its chain for a while.
+        let expire =
+            self.table.sets.iter().any(|set| set.has_verdicts && set.trust != Trust::Whole);
+        (0..found.len()).any(|chain| match (self.uses[chain] as usize).checked_sub(found[chain]) {
+            Some(0) => false,
+            Some(1) if self.bound.contains(&chain) => false,
+            Some(_) => !expire || self.table.chains[chain].base.is_some(),
+            None => true,
+        })
     }
 }
 
