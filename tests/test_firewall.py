@@ -67,31 +67,57 @@ def check(twins, cases):
     assert not failures, "\n".join(f"{name}: {why}" for name, why in failures.items())
 
 
-@FAMILIES
-@pytest.mark.parametrize("tool", TOOLS)
-def test_matches(twins, tool, six):
-    """Each row has a destination of its own, and a rule that drops what meets the match."""
-    family, rules, cases = Family(six), [], {}
+def dropping_rules(tool, six):
+    """For each row, a rule that drops what meets the match at a destination of its own."""
+    family = Family(six)
     usual = replace(packet(six), src=family.base + 1)
     for index, (name, row) in enumerate(family.rows().items()):
         if (match := row.nft if tool == "nftables" else row.iptables) is None:
             continue
         dst = f"2001:db8:100::1:{index}" if six else f"10.1.1.{index}"
-        rules.append(
+        rule = (
             f"{family.ip} daddr {dst} {match} counter drop"
             if tool == "nftables"
             else f"-A FORWARD -d {dst} {match} -j DROP"
         )
         aimed = replace(usual, dst=packet(six, dst=dst).dst)
-        cases[f"{name}, met"] = [replace(aimed, **fields) for fields in row.hits], FAST, DROPPED
-        cases[f"{name}, missed"] = [replace(aimed, **fields) for fields in row.misses], FAST, 1
-    if tool == "nftables":
-        twins.configure(table(family.nft_sets(), chain("forward", *rules), family=family.ip))
-    else:
-        twins.configure(feed("ipset restore", family.ipsets()), iptables(tool, six, filter=rules))
+        cases = {
+            f"{name}, met": ([replace(aimed, **fields) for fields in row.hits], FAST, DROPPED),
+            f"{name}, missed": ([replace(aimed, **fields) for fields in row.misses], FAST, 1),
+        }
+        yield rule, cases
+
+
+def loading(tool, six, rules):
+    if tool != "nftables":
+        return [iptables(tool, six, filter=rules)]
+    family = Family(six)
+    return [
+        "nft flush ruleset",
+        table(family.nft_sets(), chain("forward", *rules), family=family.ip),
+    ]
+
+
+@FAMILIES
+@pytest.mark.parametrize("tool", TOOLS)
+def test_matches(twins, tool, six):
+    rules, of_rows = zip(*dropping_rules(tool, six), strict=True)
+    cases = {name: case for row in of_rows for name, case in row.items()}
+    twins.configure(feed("ipset restore", Family(six).ipsets()), *loading(tool, six, rules))
     check(twins, cases)
     assert dropped(twins.shunt) == sum(len(c[0]) for c in cases.values() if c[2] is DROPPED)
     assert_same_counters(twins)
+
+
+@FAMILIES
+@pytest.mark.parametrize("tool", ["nftables", "legacy"])
+@pytest.mark.heavy
+def test_each_match_as_the_only_rule(twins, tool, six):
+    """The key then has only the bits that this match reads."""
+    twins.change(feed("ipset restore", Family(six).ipsets()))
+    for rule, cases in dropping_rules(tool, six):
+        twins.configure(*loading(tool, six, [rule]))
+        check(twins, cases)
 
 
 # For each destination port: what it shows, and the port that it leaves by.

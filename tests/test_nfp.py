@@ -166,6 +166,39 @@ def test_counters_come_from_the_card_and_outlive_its_driver(card):
     assert udp() == {"packets": (1 << 32) + 1, "bytes": (1 << 40) + 60}
 
 
+def test_a_blocklist_is_kept_on_the_card(card):
+    def is_listed(host):
+        key = bytes.fromhex(mac(0).replace(":", "")) + struct.pack("=H4B12x", 1, *[host] * 4)
+        table = card.newest_map("blocklist", offloaded=True)
+        lookup = f"bpftool map lookup id {table} key {' '.join(map(str, key))}"
+        return card.namespace.attempt(lookup).returncode == 0
+
+    def entries():
+        return list(filter(is_listed, (1, 2, 3)))
+
+    card.plug()
+    card.namespace.run(
+        "nft 'table ip t { set s { type ipv4_addr; elements = { 1.1.1.1, 2.2.2.2 }; };"
+        " chain c { type filter hook prerouting priority 0; ip saddr @s counter drop; }; }'"
+    )
+    card.shunt.start("--offload hw --offload-drops")
+    assert "blocklist" in places(card.shunt)
+    assert entries() == [1, 2]
+
+    counters = card.newest_map("block_counters", offloaded=True)
+    value = " ".join(map(str, struct.pack("<QQ", 5, 500)))
+    card.bpftool(f"map update id {counters} key 0 0 0 0 value {value}")
+    [rule] = card.shunt.json("counters")["rules"]
+    assert rule["fast"] == {"packets": 5, "bytes": 500}
+    assert card.shunt.interfaces()["nfp0"]["dropped"] == 5
+
+    card.namespace.run("nft delete element ip t s { 1.1.1.1 }")
+    card.shunt.run("sync")
+    assert entries() == [2]
+    card.shunt.end(signal.SIGTERM)
+    assert entries() == []
+
+
 def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):
     card.plug()
     card.namespace.sysctl({f"ipv4/conf/{link}/send_redirects": 0 for link in ("all", "nfp0")})
