@@ -49,7 +49,16 @@ enum reason {
 	OUTCOME_COUNT,
 };
 
+/* How hard a port presses on this CPU's cache. Kept with its statistics, to spare a lookup. */
+struct cache_pressure {
+	__u64 shrunk_until;
+	/* How many entries were filled in which lifetime. */
+	__u32 lifetime;
+	__u32 fills;
+};
+
 struct port_stats {
+	struct cache_pressure pressure;
 	__u64 packets[OUTCOME_COUNT];
 };
 

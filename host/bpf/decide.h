@@ -16,8 +16,11 @@
 /* What would not fit the stack. */
 struct inquiry {
 	struct particulars particulars;
+	struct segment_start segment;
+	struct upkeep upkeep;
 	/* The rest is for decide(), which translates the flow as it goes. */
 	struct flow flow;
+	/* Only its time, epoch and length. */
 	struct packet packet;
 	struct way way;
 	struct bpf_fib_lookup spare;

@@ -80,7 +80,7 @@ static __always_inline __u32 first_decision(const struct packet *packet,
 
 		hash += (sum ^ sum >> 32) * PROBE_MULTIPLIER >> 32;
 	}
-	return 2 * cache_pair_index(hash, packet->now, decision_bits());
+	return 2 * cache_pair_index(packet, hash, decision_bits());
 }
 
 /* Whatever its stamp. */

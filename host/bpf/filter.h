@@ -14,9 +14,10 @@
 #define BEYOND_THE_FLOW (FILTER_DETAILS | FILTER_REASSEMBLES | FILTER_TRACKS | FILTER_ABSENT)
 
 /* `particulars` is NULL if rules read none. */
-static __always_inline struct decision *
-find_decision(struct xdp_md *ctx, const struct packet *packet, const struct flow *flow, bool plain,
-	      const struct particulars *particulars, __u32 image, __u32 serial)
+static __always_inline struct decision *find_decision(struct xdp_md *ctx, struct packet *packet,
+						      const struct flow *flow, bool plain,
+						      const struct particulars *particulars,
+						      __u32 image, __u32 serial)
 {
 	__u64 identity = cache_identity(packet, flow, plain) + ((__u64)serial << 32);
 	__u32 index = first_decision(packet, particulars);
@@ -32,8 +33,10 @@ find_decision(struct xdp_md *ctx, const struct packet *packet, const struct flow
 			return NULL;
 		known = decision_is_about(decision, flow, identity, particulars);
 	}
-	if (likely(known && cache_is_current(&decision->route, identity)))
+	if (likely(known && cache_is_current(&decision->route, identity))) {
+		packet->is_cached = true;
 		return decision;
+	}
 
 	inquiry = own_inquiry();
 	if (!inquiry)
@@ -41,10 +44,12 @@ find_decision(struct xdp_md *ctx, const struct packet *packet, const struct flow
 	if (!known) {
 		if (!cache_is_current(&first->route, identity))
 			decision = first, index--;
-		cache_count_miss(packet->now, decision_bits());
+		cache_count_miss(packet, decision_bits());
 		decision_start(decision, flow, particulars);
 	}
-	inquiry->packet = *packet;
+	inquiry->packet.now = packet->now;
+	inquiry->packet.epoch = packet->epoch;
+	inquiry->packet.length = packet->length;
 	inquiry->flow = *flow;
 	inquiry->plain = plain;
 
@@ -58,26 +63,28 @@ find_decision(struct xdp_md *ctx, const struct packet *packet, const struct flow
 static __always_inline enum reason read_particulars(struct xdp_md *ctx, const struct packet *packet,
 						    const struct flow *flow, bool plain,
 						    const struct filter_header *header,
-						    struct particulars *out, struct upkeep *upkeep)
+						    struct inquiry *inquiry)
 {
 	const __u64 *read_by_rules = (const __u64 *)header->details;
-	struct segment_start segment = {};
+	struct particulars *out = &inquiry->particulars;
 
 	if (unlikely(header->flags & (FILTER_ABSENT | (KNOB(KNOB_TRACK) ? 0 : FILTER_TRACKS))))
 		return REASON_CATCHING_UP;
 	if (unlikely(packet->prefix.flags & PREFIX_FRAGMENT) && header->flags & FILTER_REASSEMBLES)
 		return REASON_CONNTRACK_STATE;
-	read_details(ctx, packet, flow, &out->details, &segment);
+	read_details(ctx, packet, flow, &out->details, &inquiry->segment);
 	for (int i = 0; i < DETAIL_COUNT / 2; i++)
 		out->details.pairs[i] &= read_by_rules[i];
 	if (!KNOB(KNOB_TRACK))
 		return REASON_FAST;
 
 	out->connection = (struct connection){};
+	inquiry->upkeep = (struct upkeep){};
 	if (!(header->flags & FILTER_TRACKS))
 		return REASON_FAST;
 	if (conntrack_is_reachable() && plain)
-		connection_find(ctx, flow, &segment, packet->now, &out->connection, upkeep);
+		connection_find(ctx, flow, &inquiry->segment, packet->now, &out->connection,
+				&inquiry->upkeep);
 	/* No rule can drop or exempt the packet first, so spare it the cache. */
 	if (!header->segments[SEGMENT_BEFORE_TRACKING])
 		return why_not_established(&out->connection);
@@ -104,10 +111,10 @@ static __always_inline enum reason filter(struct xdp_md *ctx, const struct port 
 					  struct packet *packet, __u8 family)
 {
 	__u32 padded_length = frame_length(ctx) - ETH_HLEN;
-	struct particulars *particulars = NULL;
+	struct inquiry *inquiry = NULL;
 	const struct filter_header *header;
 	const struct decision *decision;
-	struct upkeep upkeep = {};
+
 	bool plain, tracked;
 	enum reason reason;
 	struct flow flow;
@@ -123,16 +130,15 @@ static __always_inline enum reason filter(struct xdp_md *ctx, const struct port 
 	if (unlikely(reason))
 		return reason;
 	if (header->flags & BEYOND_THE_FLOW) {
-		struct inquiry *inquiry = own_inquiry();
-
+		inquiry = own_inquiry();
 		if (unlikely(!inquiry))
 			return REASON_CATCHING_UP;
-		particulars = &inquiry->particulars;
-		reason = read_particulars(ctx, packet, &flow, plain, header, particulars, &upkeep);
+		reason = read_particulars(ctx, packet, &flow, plain, header, inquiry);
 		if (unlikely(reason))
 			return reason;
 	}
-	decision = find_decision(ctx, packet, &flow, plain, particulars, image, header->serial);
+	decision = find_decision(ctx, packet, &flow, plain, inquiry ? &inquiry->particulars : NULL,
+				 image, header->serial);
 	if (unlikely(!decision))
 		return REASON_CATCHING_UP;
 
@@ -141,9 +147,10 @@ static __always_inline enum reason filter(struct xdp_md *ctx, const struct port 
 			count_rules(image, decision, packet->length, padded_length);
 		return (__u8)decision->route.identity;
 	}
-	tracked = KNOB(KNOB_TRACK) && conntrack_is_reachable() && decision->tracked;
+	tracked = KNOB(KNOB_TRACK) && conntrack_is_reachable() && inquiry && decision->tracked;
 	if (tracked) {
-		reason = keep_up(ctx, packet, &flow, &upkeep, decision->ruling == REASON_DROPPED);
+		reason = keep_up(ctx, packet, &flow, &inquiry->upkeep,
+				 decision->ruling == REASON_DROPPED);
 		if (unlikely(reason))
 			return reason;
 	}

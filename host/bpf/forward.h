@@ -120,11 +120,13 @@ static __always_inline enum reason forward(struct xdp_md *ctx, const struct port
 	route = &pair->ways[0];
 	if (unlikely(!cache_matches(route, &flow, identity)) &&
 	    !cache_matches(++route, &flow, identity)) {
-		cache_count_miss(packet->now, KNOB(KNOB_CACHE_BITS));
+		cache_count_miss(packet, KNOB(KNOB_CACHE_BITS));
 		route = cache_victim(pair, identity);
 		reason = resolve(ctx, port, packet, &flow, plain, &route->hop);
 		/* A nudge is for this packet alone. */
 		cache_keep(route, &flow, reason == REASON_STALE_NEIGHBOUR ? 0 : identity, reason);
+	} else {
+		packet->is_cached = true;
 	}
 
 	if (unlikely(packet->length > route->hop.mtu))

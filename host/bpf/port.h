@@ -52,17 +52,20 @@ static __always_inline const struct port_family *port_family(const struct port *
 }
 
 /* PACKET_HOST, as eth_type_trans() decides it. */
-static __always_inline bool port_is_addressed(const struct port *port, const struct ethhdr *eth)
+static __always_inline bool port_is_addressed(const struct port *port, const void *frame)
 {
-	return *(const __u32 *)eth->h_dest == *(const __u32 *)port->mac &&
-	       *(const __u16 *)&eth->h_dest[4] == *(const __u16 *)&port->mac[4];
+	return *(const __u32 *)frame == *(const __u32 *)port->mac &&
+	       *(const __u16 *)(frame + 4) == *(const __u16 *)&port->mac[4];
 }
 
-static __always_inline void port_count(__u32 slot, __u64 reason)
+static __always_inline struct port_stats *port_stats_at(__u32 slot)
 {
-	struct port_stats *stats = bpf_map_lookup_elem(&port_stats, &slot);
+	return bpf_map_lookup_elem(&port_stats, &slot);
+}
 
+static __always_inline void port_count(struct port_stats *stats, __u64 reason)
+{
 	barrier_var(reason);
-	if (stats && reason < OUTCOME_COUNT)
+	if (reason < OUTCOME_COUNT)
 		stats->packets[reason]++;
 }

@@ -49,52 +49,32 @@ struct {
 #define SHRUNK_PAIRS 128
 #define SHRUNK_LIFETIMES 16
 
-struct cache_pressure {
-	__u64 shrunk_until;
-	/* How many entries were filled in which lifetime. */
-	__u32 lifetime;
-	__u32 fills;
-};
-
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct cache_pressure);
-} cache_pressure SEC(".maps");
-
-static __always_inline struct cache_pressure *own_cache_pressure(void)
-{
-	__u32 zero = 0;
-
-	return bpf_map_lookup_elem(&cache_pressure, &zero);
-}
-
 /* In a cache that has 1 << `entry_bits` entries for each CPU. */
-static __always_inline __u32 cache_pair_index(__u32 hash, __u64 now, __u32 entry_bits)
+static __always_inline __u32 cache_pair_index(const struct packet *packet, __u32 hash,
+					      __u32 entry_bits)
 {
-	const struct cache_pressure *pressure = own_cache_pressure();
 	__u32 bits = entry_bits - 1;
 	__u32 index = hash & ((1 << bits) - 1);
 
-	if (pressure && unlikely(now < pressure->shrunk_until))
+	if (unlikely(packet->now < packet->stats->pressure.shrunk_until))
 		index %= SHRUNK_PAIRS;
 	return index | bpf_get_smp_processor_id() << bits;
 }
 
 static __always_inline struct cache_pair *cache_pair_of(const struct packet *packet)
 {
-	__u32 index = cache_pair_index(packet->prefix.hash, packet->now, KNOB(KNOB_CACHE_BITS));
+	__u32 index = cache_pair_index(packet, packet->prefix.hash, KNOB(KNOB_CACHE_BITS));
 
 	return bpf_map_lookup_elem(&route_cache, &index);
 }
 
-static __always_inline void cache_count_miss(__u64 now, __u32 entry_bits)
+static __always_inline void cache_count_miss(const struct packet *packet, __u32 entry_bits)
 {
-	struct cache_pressure *pressure = own_cache_pressure();
+	struct cache_pressure *pressure = &packet->stats->pressure;
+	__u64 now = packet->now;
 	__u32 lifetime = now >> KNOB(KNOB_CACHE_JIFFY_BITS);
 
-	if (!pressure || now < pressure->shrunk_until)
+	if (now < pressure->shrunk_until)
 		return;
 	if (pressure->lifetime != lifetime)
 		*pressure = (struct cache_pressure){.lifetime = lifetime};

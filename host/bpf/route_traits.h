@@ -24,11 +24,13 @@ static __always_inline __u32 interface_towards(struct xdp_md *ctx, const struct 
 	return route_is_found(bpf_fib_lookup(ctx, fib, sizeof(*fib), 0)) ? fib->ifindex : 0;
 }
 
-/* ipv6_anycast_destination(): the first address of a prefix on the link, if that has four or more.
+/*
+ * ipv6_anycast_destination(): the first address of a route's prefix, if that has four or more. Some
+ * kernels leave out routes with a gateway.
  */
-static __always_inline bool may_be_anycast(const __u32 *address, const struct bpf_fib_lookup *fib)
+static __always_inline bool may_be_anycast(const __u32 *address)
 {
-	return !(address[3] & bpf_htonl(3)) && fib->ipv6_dst[3] == address[3];
+	return !(address[3] & bpf_htonl(3));
 }
 
 /* For IPv6 an address without a route is of type unreachable; xt_addrtype asks without a source. */
@@ -38,9 +40,9 @@ static __always_inline bool is_unicast(struct xdp_md *ctx, const struct flow *fl
 {
 	if (flow->family == AF_INET)
 		return !prefix_lookup(&local_sources, address, AF_INET);
-	return unambiguous && interface_towards(ctx, flow, other, address, fib) &&
-	       !may_be_anycast(address, fib) && interface_towards(ctx, flow, NULL, address, fib) &&
-	       !may_be_anycast(address, fib);
+	return unambiguous && !may_be_anycast(address) &&
+	       interface_towards(ctx, flow, other, address, fib) &&
+	       interface_towards(ctx, flow, NULL, address, fib);
 }
 
 /* Those among `wanted`. `fib` is room to work in. */

@@ -78,17 +78,23 @@ static __always_inline int pipeline(struct xdp_md *ctx, bool filters)
 	else if (unlikely(!strip_prefix(ctx, &packet.prefix)))
 		reason = REASON_NO_PREFIX;
 	if (KNOB(KNOB_HOST_HASH))
-		hash_flow(frame_start(ctx), frame_end(ctx), &packet.prefix);
+		packet.rest_of_sum = hash_flow(frame_start(ctx), frame_end(ctx), &packet.prefix);
 	if (KNOB(KNOB_HOST_COUNT))
 		count(&host_counters, false, &packet.prefix, frame_length(ctx));
-	sketch_add(&packet.prefix);
 
 	port = port_find(ctx->ingress_ifindex, &packet.slot);
-	if (unlikely(!port))
-		return XDP_PASS;
-	if (likely(!reason))
-		reason = route(ctx, port, &packet, filters);
-	port_count(packet.slot, reason);
+	packet.stats = port ? port_stats_at(packet.slot) : NULL;
+	if (likely(packet.stats)) {
+		if (likely(!reason))
+			reason = route(ctx, port, &packet, filters);
+		port_count(packet.stats, reason);
+	}
+
+	if (unlikely(!packet.is_cached)) {
+		if (KNOB(KNOB_HOST_HASH))
+			place_in_sketch(&packet.prefix, packet.rest_of_sum);
+		sketch_add(&packet.prefix);
+	}
 	return packet.verdict;
 }
 

@@ -21,7 +21,7 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 
 	parse(data, end, &prefix);
 	if (KNOB(KNOB_NIC_HASH))
-		hash_flow(data, end, &prefix);
+		place_in_sketch(&prefix, hash_flow(data, end, &prefix));
 	/* The prefix may hide the headers from the card's own RSS. */
 	if (KNOB(KNOB_NIC_QUEUES))
 		ctx->rx_queue_index = (__u64)prefix.hash * (__u32)KNOB(KNOB_NIC_QUEUES) >> 32;

@@ -31,36 +31,43 @@ static __always_inline __u32 trailing_zeros(__u32 value)
 	return ((ones + (ones >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
 }
 
-static __always_inline void hash_flow(void *data, void *end, struct prefix *prefix)
+/* Sets the hash, and returns what place_in_sketch() needs beside it. */
+static __always_inline __u32 hash_flow(void *data, void *end, struct prefix *prefix)
 {
 	void *header = data + prefix->l3_offset;
-	__u32 hash;
+
 	__u64 sum;
 
 	if (prefix->flags & PREFIX_IPV4) {
 		struct iphdr *ip = header;
 
 		if ((void *)(ip + 1) > end)
-			return;
+			return 0;
 		sum = KEYED_PAIR(ip->saddr, ip->daddr, 2);
 	} else if (prefix->flags & PREFIX_IPV6) {
 		struct ipv6hdr *ip = header;
 		const __u32 *from = ip->saddr.in6_u.u6_addr32, *to = ip->daddr.in6_u.u6_addr32;
 
 		if ((void *)(ip + 1) > end)
-			return;
+			return 0;
 		sum = KEYED_PAIR(from[0], from[1], 2);
 		sum += KEYED_PAIR(from[2], from[3], 4);
 		sum += KEYED_PAIR(to[0], to[1], 6);
 		sum += KEYED_PAIR(to[2], to[3], 8);
 	} else {
-		return;
+		return 0;
 	}
 	sum += KEYED_PAIR(read_ports(data, end, prefix), prefix->protocol, 0);
 
 	/* Hash and rank together keep all 64 bits of the sum, so the sketch does not saturate. */
-	hash = avalanche(sum ^ sum >> 32);
-	prefix->hash = hash;
-	prefix->bucket = hash >> (32 - SKETCH_BITS);
-	prefix->rank = trailing_zeros(avalanche(sum + hash)) + 1;
+	prefix->hash = avalanche(sum ^ sum >> 32);
+	return sum + prefix->hash;
+}
+
+static __always_inline void place_in_sketch(struct prefix *prefix, __u32 rest_of_sum)
+{
+	if (!(prefix->flags & (PREFIX_IPV4 | PREFIX_IPV6)))
+		return;
+	prefix->bucket = prefix->hash >> (32 - SKETCH_BITS);
+	prefix->rank = trailing_zeros(avalanche(rest_of_sum)) + 1;
 }

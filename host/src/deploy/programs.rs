@@ -19,13 +19,12 @@ const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
 const DECISION_MAP: &str = "decisions";
 /// The maps that packets write to.
-const WRITTEN_MAPS: [&str; 10] = [
+const WRITTEN_MAPS: [&str; 9] = [
     "host_counters",
     "nic_counters",
     "sketch",
     "port_stats",
     "dry_run_egress",
-    "cache_pressure",
     "inquiries",
     "walks",
     CACHE_MAP,

@@ -8,6 +8,7 @@ mod nft_journal;
 mod nft_loads;
 mod nft_registers;
 mod nft_sets;
+mod nft_table;
 mod nftables;
 
 use std::collections::{BTreeSet, HashMap};

@@ -1,83 +1,14 @@
-//! iptables' matches and targets, which both back ends hand over as the kernel's structures. The
-//! offsets are those of `include/uapi/linux/netfilter/xt_*.h`.
+//! The matches that look at the packet.
 
-use bytemuck::Pod;
-use shunt_helpers::classifier::{Assignment, Test};
+use shunt_helpers::classifier::Test;
 
-use super::{Condition, Doubt, Item, Query, Value, key};
-use crate::{Family, abi};
-
-/// Matches that neither act, remember nor drop, so that those after them still narrow a rule.
-const TRACELESS: [&str; 17] = [
-    "addrtype",
-    "bpf",
-    "cgroup",
-    "connbytes",
-    "conntrack",
-    "cpu",
-    "devgroup",
-    "eui64",
-    "helper",
-    "ipv6header",
-    "owner",
-    "rateest",
-    "realm",
-    "string",
-    "time",
-    "tos",
-    "u32",
-];
-
-pub struct Extension<'a> {
-    pub name: &'a str,
-    pub revision: u32,
-    pub data: &'a [u8],
-    /// `None` in a table for both.
-    pub family: Option<Family>,
-}
+use super::Extension;
+use super::conntrack::states;
+use crate::Family;
+use crate::firewall::{Condition, Doubt, Item, Query, Value, key};
 
 impl Extension<'_> {
-    /// The text of a `comment` match.
-    pub fn comment(&self) -> Option<String> {
-        let text = self.data.split(|&byte| byte == 0).next().filter(|_| self.name == "comment")?;
-        Some(String::from_utf8_lossy(text).into_owned())
-    }
-
-    pub fn as_match(&self) -> Vec<Item> {
-        self.family.and_then(|family| self.known_match(family)).unwrap_or_else(|| {
-            let what = format!("the match {} (revision {})", self.name, self.revision).into();
-            vec![if TRACELESS.contains(&self.name) {
-                Item::UnknownMatch(what)
-            } else {
-                Item::Unsupported(what)
-            }]
-        })
-    }
-
-    pub fn as_target(&self) -> Vec<Item> {
-        self.known_target().unwrap_or_else(|| match self.name {
-            "SET" => vec![Item::ChangesIpset(None)],
-            name => vec![Item::Unsupported(format!("the target {name}").into())],
-        })
-    }
-
-    fn at<T: Pod>(&self, offset: usize) -> Option<T> {
-        self.bytes(offset, size_of::<T>()).map(bytemuck::pod_read_unaligned)
-    }
-
-    fn byte(&self, offset: usize) -> Option<u32> {
-        self.at::<u8>(offset).map(Into::into)
-    }
-
-    fn has(&self, offset: usize, bits: u32) -> Option<bool> {
-        self.byte(offset).map(|flags| flags & bits != 0)
-    }
-
-    fn bytes(&self, offset: usize, length: usize) -> Option<&[u8]> {
-        self.data.get(offset..)?.get(..length)
-    }
-
-    fn known_match(&self, family: Family) -> Option<Vec<Item>> {
+    pub(super) fn known_match(&self, family: Family) -> Option<Vec<Item>> {
         let after = |doubt, condition| Some(vec![Item::Doubt(doubt), Item::Match(condition)]);
         let ipv6 = family == Family::Ipv6;
         match (self.name, self.revision) {
@@ -250,89 +181,4 @@ impl Extension<'_> {
         };
         (counter_tests == 0).then(|| vec![Item::Lookup { query, inverted: flags & 1 != 0 }])
     }
-
-    /// `conntrack_mt()`
-    fn conntrack(&self, family: Family) -> Option<Condition> {
-        let [wanted, inverted, state, status] = self.at::<[u16; 4]>(146)?.map(u32::from);
-        let size = key::address_size(family);
-        let mut of_entry = Condition::from(key::TRACKED);
-        for bit in (1..13).filter(|bit| wanted >> bit & 1 != 0) {
-            // Source and destination of the original direction, then of the reply.
-            let end = |nth: usize| (key::CT_TUPLES[nth / 2], nth.is_multiple_of(2));
-            let condition = match bit {
-                1 => Test::equal(key::PROTOCOL, !0, self.at::<u16>(136)?.into()).into(),
-                2..6 => {
-                    let ((tuple, source), at) = (end(bit - 2), 32 * (bit - 2));
-                    let word = tuple + if source { 0 } else { key::TUPLE_DESTINATION };
-                    key::like(word, self.bytes(at, size)?, self.bytes(at + 16, size)?)
-                }
-                6 => key::any_bit(key::CT_STATUS, status),
-                8..12 => {
-                    let ((tuple, source), at) = (end(bit - 8), 2 * (bit - 8));
-                    key::port(
-                        tuple + key::TUPLE_PORTS,
-                        source,
-                        self.at(138 + at)?,
-                        self.at(154 + at)?,
-                    )
-                }
-                12 => Test::equal(key::CT_IS_REPLY, 1, 0).into(),
-                _ => return None,
-            };
-            of_entry = of_entry.and(&condition.inverted_if(inverted >> bit & 1 != 0));
-        }
-        if wanted & 1 == 0 {
-            return Some(of_entry);
-        }
-        // The states SNAT and DNAT are these two bits of the status.
-        let translated = key::any_bit(key::CT_STATUS, state >> 2 & 0x30).and(&key::TRACKED.into());
-        let in_state =
-            Condition::any([states(state, 1 << 8), translated]).inverted_if(inverted & 1 != 0);
-        if of_entry == key::TRACKED.into() {
-            return Some(in_state);
-        }
-        Some(in_state.and(&Condition::any([of_entry, key::TRACKED.opposite().into()])))
-    }
-
-    fn known_target(&self) -> Option<Vec<Item>> {
-        match (self.name, self.revision) {
-            ("MARK", 2) => Some(vec![Item::Assign(Assignment::constant(
-                key::MARK,
-                !self.at::<u32>(4)?,
-                self.at(0)?,
-            ))]),
-            ("CONNMARK", 1) => self.connection_mark(self.byte(12)?),
-            ("CONNMARK", 2) if self.byte(13)? == 0 => self.connection_mark(self.byte(14)?),
-            ("NOTRACK", 0) => Some(vec![Item::Notrack]),
-            ("CT", 0..=2) if self.at::<u16>(0)? & 1 != 0 => Some(vec![Item::Notrack]),
-            ("SET", 1..=3) => {
-                let sets =
-                    [self.at::<u16>(0)?, self.at(4)?].into_iter().filter(|&set| set != u16::MAX);
-                let changes = sets.map(|set| Item::ChangesIpset(Some(set)));
-                Some(changes.chain([Item::Unsupported("the target SET".into())]).collect())
-            }
-            _ => None,
-        }
-    }
-
-    fn connection_mark(&self, mode: u32) -> Option<Vec<Item>> {
-        let [value, of_connection, of_packet]: [u32; 3] = self.at(0)?;
-        let copy =
-            |word, mask: u32, source, take| Assignment { word, keep: !mask, source, take, flip: 0 };
-        let modes = [
-            Assignment::constant(key::CT_MARK, !of_connection, value),
-            copy(key::CT_MARK, of_connection, key::MARK, of_packet),
-            copy(key::MARK, of_packet, key::CT_MARK, of_connection),
-        ];
-        Some(vec![Item::Match(key::TRACKED.into()), Item::Assign(*modes.get(mode as usize)?)])
-    }
-}
-
-/// The two matches agree with nftables on all bits but the one for `untracked`.
-fn states(bits: u32, untracked: u32) -> Condition {
-    let untracked = if bits & untracked != 0 { abi::CT_STATE_UNTRACKED } else { 0 };
-    key::any_bit(
-        key::CT_STATE,
-        bits & (abi::CT_STATE_INVALID | abi::CT_STATE_ESTABLISHED) | untracked,
-    )
 }
