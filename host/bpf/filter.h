@@ -129,7 +129,7 @@ static __always_inline enum reason filter(struct xdp_md *ctx, const struct port 
 	reason = admit(ctx, port, packet, family, &flow, &plain);
 	if (unlikely(reason))
 		return reason;
-	if (header->flags & BEYOND_THE_FLOW) {
+	if (unlikely(header->flags & BEYOND_THE_FLOW)) {
 		inquiry = own_inquiry();
 		if (unlikely(!inquiry))
 			return REASON_CATCHING_UP;
@@ -156,7 +156,7 @@ static __always_inline enum reason filter(struct xdp_md *ctx, const struct port 
 	}
 
 	reason = decision->ruling;
-	if (reason) {
+	if (unlikely(reason)) {
 		packet->verdict = XDP_DROP;
 	} else {
 		reason = transmit(ctx, packet, &decision->route.hop, family);

@@ -81,6 +81,7 @@ static __always_inline enum reason admit(struct xdp_md *ctx, const struct port *
 	void *data = frame_start(ctx), *end = frame_end(ctx);
 	const struct prefix *prefix = &packet->prefix;
 	enum reason reason;
+	__u64 offset;
 
 	if (unlikely(data + ETH_HLEN > end || !port_is_addressed(port, data)))
 		return REASON_OTHER_MAC;
@@ -90,9 +91,15 @@ static __always_inline enum reason admit(struct xdp_md *ctx, const struct port *
 				   : ipv6_admit(data, end, packet, flow);
 	if (unlikely(reason))
 		return reason;
-	flow->ports = read_ports(data, end, prefix);
-	*plain = has_ports(prefix) && flow->protocol == prefix->protocol &&
-		 prefix->l4_offset + sizeof(flow->ports) <= ETH_HLEN + packet->length;
+	flow->ports = 0;
+	*plain = false;
+	/* IPv4 has no options by now, which spares loading the offset. */
+	offset = family == AF_INET ? ETH_HLEN + sizeof(struct iphdr) : prefix->l4_offset;
+	if (likely(has_ports(prefix) && data + offset + sizeof(flow->ports) <= end)) {
+		flow->ports = *(__u32 *)(data + offset);
+		*plain = (family == AF_INET || flow->protocol == prefix->protocol) &&
+			 offset + sizeof(flow->ports) <= ETH_HLEN + packet->length;
+	}
 	return KNOB(KNOB_VETH) ? veth_check(ctx, packet, flow) : REASON_FAST;
 }
 

@@ -15,7 +15,10 @@ static __always_inline bool ipv4_is_special(__be32 address)
 {
 	__u8 first = bpf_ntohl(address) >> 24;
 
-	return first == 0 || first == 127 || first >> 4 == 0xe || address == 0xffffffff;
+	/* Most addresses pass this first test. */
+	if (likely((__u8)(first - 1) < 223))
+		return first == 127;
+	return first == 0 || first >> 4 == 0xe || address == 0xffffffff;
 }
 
 /* ip_rcv_core(), and the parts of ip_route_input_slow() and ip_forward() that need no route. */

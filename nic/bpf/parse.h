@@ -96,13 +96,13 @@ static __always_inline void parse_ipv6(void *data, void *end, __u64 offset, stru
 /* `out` starts zeroed, and says no more than the frame holds. */
 static __always_inline void parse(void *data, void *end, struct prefix *out)
 {
-	struct ethhdr *eth = data;
-	__u64 offset = sizeof(*eth);
+	__u64 offset = ETH_HLEN;
 	__be16 type;
 
-	if ((void *)(eth + 1) > end)
+	if (data + ETH_HLEN > end)
 		return;
-	type = eth->h_proto;
+	/* struct ethhdr is packed, and would be read byte by byte. */
+	type = *(__be16 *)(data + 2 * ETH_ALEN);
 
 #pragma unroll
 	for (int tags = 0; tags < MAX_VLAN_TAGS; tags++) {
@@ -115,7 +115,7 @@ static __always_inline void parse(void *data, void *end, struct prefix *out)
 	}
 
 	out->l3_offset = offset;
-	if (type == bpf_htons(ETH_P_IP))
+	if (likely(type == bpf_htons(ETH_P_IP)))
 		parse_ipv4(data, end, offset, out);
 	else if (type == bpf_htons(ETH_P_IPV6))
 		parse_ipv6(data, end, offset, out);
