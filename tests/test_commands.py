@@ -109,9 +109,12 @@ def test_explain_runs_the_real_program_and_leaves_no_trace(device, shunt, daemon
         assert shunt.attached() == {}
 
 
-def test_doctor(shunt):
+def test_doctor(device, shunt):
+    device.router.run("iptables -A FORWARD -m conntrack --ctstate INVALID -j DROP")
     grades = shunt.grades()
-    assert [grades[subject] for subject in ("kernel", "programs", "eth0")] == ["ok"] * 3
+    assert [grades[subject] for subject in ("kernel", "programs", "conntrack", "eth0")] == [
+        "ok"
+    ] * 4
     assert "generation guard" in grades
 
 

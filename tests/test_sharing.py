@@ -65,6 +65,19 @@ def test_beside_xdp_filter(device, shunt, first):
     assert (members(device), crossing(device)) == (["xdpfilt_alw_udp"], [54])
 
 
+def test_the_program_with_rules_takes_its_place_in_the_dispatcher(device, shunt):
+    shunt.start("eth0 --hook xdp")
+    for command in [
+        "iptables -A FORWARD -p udp --dport 53 -j DROP",
+        "iptables -t raw -A PREROUTING -j NOTRACK",
+        "iptables -A FORWARD -m conntrack --ctstate INVALID -j DROP",
+    ]:
+        device.router.run(command)
+    shunt.run("sync")
+    assert members(device) == ["shunt_xdp_rules"]
+    assert (crossing(device), shunt.paths()) == ([54], {FAST: 2})
+
+
 def test_alone_in_the_dispatcher_it_leaves_nothing_behind(device, shunt):
     shunt.start("eth0 --hook xdp")
     assert members(device) == ["shunt_xdp"]

@@ -3,6 +3,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 use std::time::Duration;
 
 use libbpf_rs::btf::Btf;
@@ -16,12 +17,14 @@ use crate::deploy::Pipeline;
 use crate::error::Doing;
 use crate::introspect::Watcher;
 use crate::placement::{Attach, Hook};
-use crate::{Error, Graph, Options, Plan, Result, abi, engine, sockopt};
+use crate::{Error, Family, Graph, Options, Plan, Result, abi, engine, sockopt};
 
 /// The kernel's properties that programs are specialised for.
 pub(crate) struct Kernel {
     /// It has `bpf_rdonly_cast` and `bpf_cast_to_kern_ctx`.
     pub casts: bool,
+    /// It has BTF for conntrack, and so the kfuncs. Not known while that module is not loaded.
+    pub conntrack: bool,
     pub hz: u64,
     pub cpus: u32,
 }
@@ -77,6 +80,8 @@ impl Kernel {
         let cpus = libbpf_rs::num_possible_cpus().map_err(std::io::Error::other);
         Ok(Self {
             casts: has("bpf_rdonly_cast") && has("bpf_cast_to_kern_ctx"),
+            conntrack: has("bpf_xdp_ct_lookup")
+                || Path::new("/sys/kernel/btf/nf_conntrack").exists(),
             hz: (1.0 / jiffy.as_secs_f64()).round().clamp(10.0, 10_000.0) as u64,
             cpus: cpus.doing("count the CPUs")? as u32,
         })
@@ -176,6 +181,17 @@ fn examine_guarantees(
             "bpf_fib_lookup was not seen to spread IPv4 flows, so IPv4 ECMP stays with Linux",
         ],
     );
+    let mut hooks = Family::ALL.iter().flat_map(|&family| &watcher.snapshot.firewall.hooks[family]);
+    if hooks.any(|hook| hook.function.ends_with("conntrack_in")) {
+        findings.either(
+            "conntrack",
+            kernel.conntrack,
+            [
+                "XDP can look connections up",
+                "nf_conntrack has no BTF, so tracked connections stay with Linux",
+            ],
+        );
+    }
     if watcher.snapshot.links.iter().any(|link| link.is_veth()) {
         findings.either(
             "veth",

@@ -118,11 +118,7 @@ impl Filter {
             |label: &&Label| matches!(label.outcome, Outcome::Linux { listed: true, .. });
         let mut listed = self.labels.iter().filter(is_listed);
         let describe = |label: &Label| {
-            let detail = format!(
-                "{}, so the packets that get that far go there",
-                label.ruling(&self.source.rules)
-            );
-            Obstacle::new(Reason::Firewall, detail)
+            Obstacle::new(Reason::Firewall, label.ruling(&self.source.rules).to_string())
         };
         let mut found: Vec<_> = listed.by_ref().take(NAMED).map(describe).collect();
         if let more @ 1.. = listed.count() {

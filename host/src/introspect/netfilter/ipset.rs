@@ -63,6 +63,11 @@ pub struct Ipsets {
 }
 
 impl Ipsets {
+    /// For new rules, in which an index may stand for another set.
+    pub fn distrust(&mut self) {
+        self.summary_pacer = Pacer::default();
+    }
+
     /// Reads a set again if its summary has changed, and all as often as their size allows.
     pub fn poll(
         &mut self,

@@ -108,6 +108,7 @@ impl FirewallReader {
 
         let tables: Vec<_> = self.tables.iter().chain(self.legacy.tables()).cloned().collect();
         if tables != known.rules.tables {
+            self.ipsets.distrust();
             self.wanted_ipsets = tables.iter().flat_map(|table| ipsets_met_in(table)).collect();
         }
         let ipsets = self.ipsets.poll(&self.wanted_ipsets, forced).doing("read the ipsets")?;
