@@ -1,6 +1,7 @@
 """Connection tracking and NAT: Linux makes the entries, and the fast path must keep them true."""
 
 import contextlib
+import os
 import re
 import time
 from dataclasses import replace
@@ -212,6 +213,33 @@ def test_a_tcp_flow_is_fast_between_its_handshake_and_its_end(twins):
         assert len(expect(twins, ending, STATE).left) == len(ending)
     assert entries(twins.accelerated) == entries(twins.plain)
     assert_same_counters(twins)
+
+
+@pytest.mark.heavy
+def test_in_a_flood_of_connections_only_long_ones_are_handed_over(device, shunt):
+    def fast_among(segments):
+        before = shunt.paths()[FAST]
+        for segment in segments:
+            device.send(bytes(segment), segment.port)
+        shunt.run("sync")
+        return shunt.paths()[FAST] - before
+
+    device.router.run("iptables -A FORWARD -m conntrack --ctstate INVALID -j DROP")
+    shunt.start()
+    flows = [Flow(packet(protocol=TCP, sport=10_000 + n)) for n in range(20_000)]
+    for flow in flows:
+        flow.arrived(replace(flow.client, port=1))
+    cpus = os.sched_getaffinity(0)
+    # Each CPU has its own budget, and works where the sender does.
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        opening = [(f.request(SYN), f.reply(SYN | ACK), f.request()) for f in flows]
+        assert fast_among(segment for handshake in opening for segment in handshake) == 0
+        assert 4096 <= fast_among(flow.request() for flow in flows) < len(flows)
+        fast_among(chatter(flows[-1:], 32))
+        assert fast_among(chatter(flows[-1:], 5)) == 10
+    finally:
+        os.sched_setaffinity(0, cpus)
 
 
 def test_a_udp_flow_is_fast_after_its_first_reply_and_becomes_assured(twins):

@@ -25,8 +25,41 @@ struct {
 	__type(value, struct recent_handover);
 } recent_handovers SEC(".maps");
 
+/*
+ * A handover costs more than a short connection saves. So each CPU has a burst of requests, and
+ * then one for each jiffy. Beyond those only one packet in many asks, which finds the long flows.
+ */
+#define REQUEST_BURST 4096
+#define PACKETS_PER_REQUEST 32
+
+struct request_budget {
+	/* The jiffy by which the requests so far are paid for. */
+	__u64 spent_until;
+	__u32 refused;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct request_budget);
+} request_budget SEC(".maps");
+
+static __always_inline bool may_ask(__u64 now)
+{
+	__u32 zero = 0;
+	struct request_budget *budget = bpf_map_lookup_elem(&request_budget, &zero);
+
+	if (!budget)
+		return false;
+	if (budget->spent_until >= now + REQUEST_BURST)
+		return ++budget->refused % PACKETS_PER_REQUEST == 0;
+	budget->spent_until = (budget->spent_until > now ? budget->spent_until : now) + 1;
+	return true;
+}
+
 /* A flow asks once in a jiffy while it waits, and once a second if it merely went stale. */
-static __always_inline void ask_for_handover(const struct flow *flow, __u32 hash, __u32 now,
+static __always_inline void ask_for_handover(const struct flow *flow, __u32 hash, __u64 now,
 					     enum window_check window)
 {
 	__u32 slot = (hash + window) % RECENT_HANDOVERS;
@@ -34,7 +67,7 @@ static __always_inline void ask_for_handover(const struct flow *flow, __u32 hash
 	struct recent_handover *recent = bpf_map_lookup_elem(&recent_handovers, &slot);
 	struct handover *request;
 
-	if (!recent || (recent->hash == hash && now - recent->jiffy < rest))
+	if (!recent || (recent->hash == hash && (__u32)now - recent->jiffy < rest) || !may_ask(now))
 		return;
 	*recent = (struct recent_handover){hash, now};
 	request = bpf_ringbuf_reserve(&handovers, sizeof(*request), 0);

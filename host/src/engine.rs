@@ -49,6 +49,8 @@ pub struct Engine {
     attaches: bool,
     /// The tables or hooks may not match the snapshot.
     unsettled: bool,
+    /// The last round left nothing to do.
+    caught_up: bool,
     next_poll: Instant,
     next_tidying: Instant,
 }
@@ -68,6 +70,7 @@ impl Engine {
             plan: Plan::default(),
             attaches: false,
             unsettled: true,
+            caught_up: false,
             next_poll: Instant::now(),
             next_tidying: Instant::now(),
         };
@@ -130,6 +133,9 @@ impl Engine {
         }
         self.pipeline.connections.hand_over()?;
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };
+        if depth == Depth::Announced && self.caught_up && !self.watcher.has_news() {
+            return Ok(());
+        }
         self.catch_up(depth).map(drop)
     }
 
@@ -162,10 +168,14 @@ impl Engine {
         if depth >= Depth::Poll {
             self.next_poll = Instant::now() + POLL_INTERVAL;
         }
+        self.caught_up = false;
         for _ in 0..MAX_ROUNDS {
             match self.round(depth) {
                 Ok(false) => {}
-                Ok(true) => return Ok(true),
+                Ok(true) => {
+                    self.caught_up = true;
+                    return Ok(true);
+                }
                 Err(error) => {
                     self.pipeline.end_lease();
                     self.watcher.distrust_everything();

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use shunt_helpers::{Freshness, Hop};
 
 use super::events::{self, Events};
@@ -113,6 +114,15 @@ impl Watcher {
 
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.events.fds().chain(self.firewall.fd())
+    }
+
+    /// Whether a refresh can find anything that a poll need not be waited for.
+    pub fn has_news(&self) -> bool {
+        let mut fds: Vec<_> =
+            self.fds().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        self.is_scanning()
+            || self.snapshot.firewall.incomplete
+            || poll(&mut fds, Some(&Timespec::default())) != Ok(0)
     }
 
     pub fn survey(&self) -> Result<abi::survey> {
@@ -262,8 +272,8 @@ impl Watcher {
 
         // Before the links, whose netfilter hooks must be no older than the generation.
         let generation = self.firewall.generation;
-        let poll = (depth >= Depth::Poll).then_some(depth == Depth::Everything);
-        let occasion = Occasion { announced: stale.nftables, poll };
+        let polled = (depth >= Depth::Poll).then_some(depth == Depth::Everything);
+        let occasion = Occasion { announced: stale.nftables, poll: polled };
         let firewall = self.firewall.read(surveyor, survey, &snapshot.firewall, occasion)?;
         // The first rule that tracks connections may have loaded their module.
         stale.sysctls |= firewall.hooks != snapshot.firewall.hooks;
