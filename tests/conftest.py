@@ -7,6 +7,8 @@ import pytest
 
 from harness import bpffs
 from harness.device import Device
+from harness.namespace import Namespace
+from harness.programs import bystander
 from harness.shunt import ROOT, Shunt
 from harness.twins import Twins
 
@@ -97,3 +99,28 @@ def shunt(device):
     """The command on one router, with no daemon yet."""
     with contextlib.closing(Shunt(device.router)) as shunt:
         yield shunt
+
+
+@pytest.fixture
+def hosts(device):
+    """A client on port 8 and a server on port 9, with nothing static about them."""
+    with contextlib.closing(Namespace()) as client, contextlib.closing(Namespace()) as server:
+        for n, host in ((8, client), (9, server)):
+            host.sysctl({"ipv6/conf/default/accept_dad": 0})
+            device.router.ip(
+                [
+                    f"link add eth{n} up type veth peer net netns {host.path}",
+                    f"address add 10.0.{n}.1/24 dev eth{n}",
+                    f"address add 2001:db8:{n}::1/64 dev eth{n} nodad",
+                ]
+            )
+            host.ip(
+                [
+                    f"link set net up xdpdrv object {bystander()} section xdp",
+                    f"address add 10.0.{n}.2/24 dev net",
+                    f"address add 2001:db8:{n}::2/64 dev net nodad",
+                    f"route add default via 10.0.{n}.1",
+                    f"route add ::/0 via 2001:db8:{n}::1",
+                ]
+            )
+        yield client, server

@@ -1,6 +1,5 @@
 """A long TCP transfer under ufw and firewalld, and under rules like those of container hosts."""
 
-import contextlib
 import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +9,6 @@ import pytest
 
 from harness import products
 from harness.firewall import BACK_ENDS, feed, restore_command
-from harness.namespace import Namespace
-from harness.programs import bystander
 from harness.shunt import FAST, wait_until
 
 pytestmark = pytest.mark.heavy
@@ -24,30 +21,11 @@ INSIDE, OUTSIDE = 8, 9
 
 
 @pytest.fixture
-def hosts(device):
-    """One on each of two more ports. They fill in their own checksums, as a wire would have it."""
-    with contextlib.closing(Namespace()) as inside, contextlib.closing(Namespace()) as outside:
-        hosts = {INSIDE: inside, OUTSIDE: outside}
-        for n, host in hosts.items():
-            host.sysctl({"ipv6/conf/default/accept_dad": 0})
-            device.router.ip(
-                [
-                    f"link add eth{n} up type veth peer net netns {host.path}",
-                    f"address add 10.0.{n}.1/24 dev eth{n}",
-                    f"address add 2001:db8:{n}::1/64 dev eth{n} nodad",
-                ]
-            )
-            host.ip(
-                [
-                    f"link set net up xdpdrv object {bystander()} section xdp",
-                    f"address add 10.0.{n}.2/24 dev net",
-                    f"address add 2001:db8:{n}::2/64 dev net nodad",
-                    f"route add default via 10.0.{n}.1",
-                    f"route add ::/0 via 2001:db8:{n}::1",
-                ]
-            )
-            host.run("ethtool -K net tx off")
-        yield hosts
+def hosts(hosts):
+    """By their ports. They fill in their own checksums, as a wire would have it."""
+    for host in hosts:
+        host.run("ethtool -K net tx off")
+    return dict(zip((INSIDE, OUTSIDE), hosts, strict=True))
 
 
 def send(connection):

@@ -1,44 +1,17 @@
 """Real sockets through the router, with a veth's offloads as they come and turned off."""
 
-import contextlib
 import random
 import socket
 import threading
 
 import pytest
 
-from harness.namespace import Namespace
-from harness.programs import bystander
 from harness.shunt import FAST
 
 pytestmark = pytest.mark.guest
 
 DATA = random.Random(0).randbytes(2 << 20)
 SERVERS = {socket.AF_INET: "10.0.9.2", socket.AF_INET6: "2001:db8:9::2"}
-
-
-@pytest.fixture
-def hosts(device):
-    """A client on port 8 and a server on port 9, with nothing static about them."""
-    with contextlib.closing(Namespace()) as client, contextlib.closing(Namespace()) as server:
-        for n, host in ((8, client), (9, server)):
-            device.router.ip(
-                [
-                    f"link add eth{n} up type veth peer net netns {host.path}",
-                    f"address add 10.0.{n}.1/24 dev eth{n}",
-                    f"address add 2001:db8:{n}::1/64 dev eth{n} nodad",
-                ]
-            )
-            host.ip(
-                [
-                    f"link set net up xdpdrv object {bystander()} section xdp",
-                    f"address add 10.0.{n}.2/24 dev net",
-                    f"address add 2001:db8:{n}::2/64 dev net nodad",
-                    f"route add default via 10.0.{n}.1",
-                    f"route add ::/0 via 2001:db8:{n}::1",
-                ]
-            )
-        yield client, server
 
 
 def transfer(client, server, family, port):
