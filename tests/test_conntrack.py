@@ -478,7 +478,7 @@ def test_connection_marks(twins):
     flows = changed, marked = [Flow(packet(protocol=TCP, sport=sport)) for sport in (1000, 1001)]
     connect(twins, flows)
     assert_carried(twins, flows)
-    assert expect(twins, [changed.request(dscp=10)], "firewall").left == []
+    assert expect(twins, [changed.request(dscp=10)], "connection-mark").left == []
     assert expect(twins, [changed.request(), changed.reply()], FAST).left == []
     assert_carried(twins, [marked])
     assert_same_counters(twins)

@@ -9,8 +9,6 @@
 #include "host/bpf/route_traits.h"
 #include "host/bpf/rule_counters.h"
 
-#define DHCP_SERVER_PORT 67
-#define DHCP_CLIENT_PORT 68
 #define ANY_LENGTH 0xffff
 
 /* What would not fit the stack. */
@@ -209,13 +207,10 @@ static __always_inline enum reason cross_all(const struct journey *journey)
 	       cross(journey, SEGMENT_LAST);
 }
 
-/* DHCP programs read from packet sockets, which get a packet whatever the rules say. */
 static __always_inline bool is_dhcp(const struct cached_route *route, const struct flow *flow)
 {
-	__be16 port = ((const __be16 *)&route->ports)[1];
-
 	return flow->family == AF_INET && flow->protocol == IPPROTO_UDP &&
-	       (port == bpf_htons(DHCP_SERVER_PORT) || port == bpf_htons(DHCP_CLIENT_PORT));
+	       is_dhcp_port(((const __be16 *)&route->ports)[1]);
 }
 
 static __always_inline void apply_rules(const struct journey *journey)
@@ -235,7 +230,7 @@ static __always_inline void apply_rules(const struct journey *journey)
 	/* A rule has changed the connection's mark, which only Linux can store. */
 	if ((reason == REASON_FAST || reason == REASON_DROPPED) && decision->tracked &&
 	    walk->key[KEY_CT_MARK] != decision->connection.mark)
-		reason = REASON_FIREWALL;
+		reason = REASON_CONNECTION_MARK;
 	if (reason == REASON_DROPPED && is_dhcp(&decision->route, &inquiry->flow))
 		reason = REASON_FIREWALL;
 	decision->ruling = reason;

@@ -104,6 +104,8 @@ reasons! {
         "Linux still checks this TCP connection's window";
     ConntrackExtension = REASON_CONNTRACK_EXTENSION, "conntrack-extension",
         "the connection has a helper, accounting, a timeout policy or a flowtable";
+    ConnectionMark = REASON_CONNECTION_MARK, "connection-mark",
+        "a rule changes the connection's mark, which only Linux can store";
 }
 
 impl fmt::Display for Reason {

@@ -26,8 +26,11 @@ struct {
  * it. */
 static __always_inline __u32 plain_ipv4(const struct iphdr *ip, void *end, struct block_key *key)
 {
-	if ((void *)(ip + 1) > end || ip->ihl != 5 || !ipv4_checksum_is_right(ip) ||
-	    bpf_ntohs(ip->tot_len) < sizeof(*ip))
+	const __be16 *ports = (const __be16 *)(ip + 1);
+
+	if ((void *)(ports + 2) > end || ip->ihl != 5 || !ipv4_checksum_is_right(ip) ||
+	    bpf_ntohs(ip->tot_len) < sizeof(*ip) ||
+	    (ip->protocol == IPPROTO_UDP && is_dhcp_port(ports[1])))
 		return 0;
 	key->source[0] = ip->saddr;
 	return bpf_ntohs(ip->tot_len);

@@ -128,6 +128,12 @@ static __always_inline bool has_ports(const struct prefix *prefix)
 	       (prefix->protocol == IPPROTO_TCP || prefix->protocol == IPPROTO_UDP);
 }
 
+/* DHCP programs read from packet sockets, which get a packet whatever the rules say. */
+static __always_inline bool is_dhcp_port(__be16 port)
+{
+	return port == bpf_htons(67) || port == bpf_htons(68);
+}
+
 /* Source and destination port as they lie in the packet, or 0 where has_ports() is false. */
 static __always_inline __u32 read_ports(void *data, void *end, const struct prefix *prefix)
 {

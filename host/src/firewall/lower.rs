@@ -244,6 +244,15 @@ impl<'a, 'p> Lowering<'a, 'p> {
     }
 
     fn assign(&mut self, at: &mut Cursor<'a>, assignment: Assignment) {
+        if assignment.word == key::CT_MARK {
+            // Only to list the rule: the program finds such packets by itself.
+            self.program.defer(
+                at.site,
+                at.rule.id,
+                "packets that change their connection's mark",
+                true,
+            );
+        }
         if at.pending.assignment.is_some() {
             self.settle(at);
         }

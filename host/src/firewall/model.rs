@@ -68,6 +68,8 @@ pub struct Table {
     pub name: String,
     pub handle: u64,
     pub dormant: bool,
+    /// By a process, with which it goes.
+    pub owned: bool,
     pub has_flowtable: bool,
     /// Some could not be read.
     pub lacks_rules: bool,
@@ -265,6 +267,7 @@ impl Table {
             name,
             handle: 0,
             dormant: false,
+            owned: false,
             has_flowtable: false,
             lacks_rules: false,
             chains: Vec::new(),

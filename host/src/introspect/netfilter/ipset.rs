@@ -185,8 +185,12 @@ fn read_settled(
 }
 
 fn read_entries(socket: &mut Socket, name: &[u8], set: &mut Ipset) -> io::Result<()> {
-    socket.stream(&request(CMD_LIST).name(ATTR_SETNAME, name), |message| {
-        for (_, entry) in message.payload.split::<Nfgenmsg>()?.1.nested(ATTR_ADT)?.iter() {
+    // The kernel refuses to swap a set while it is being listed, so decoding waits.
+    let parts = socket.dump(&request(CMD_LIST).name(ATTR_SETNAME, name), |message| {
+        Ok(Some(message.payload.0.to_vec()))
+    })?;
+    for part in parts {
+        for (_, entry) in Value(&part).split::<Nfgenmsg>()?.1.nested(ATTR_ADT)?.iter() {
             let entry = entry.nested()?;
             set.entries.push(IpsetEntry {
                 prefix_length: entry.number(CIDR).unwrap_or(128),
@@ -196,8 +200,7 @@ fn read_entries(socket: &mut Socket, name: &[u8], set: &mut Ipset) -> io::Result
                 port: entry.number(PORT).map_or(0, u16::from_be),
             });
         }
-        Ok(())
-    })?;
+    }
     set.entries.sort_unstable();
     Ok(())
 }

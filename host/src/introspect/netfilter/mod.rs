@@ -93,7 +93,8 @@ impl FirewallReader {
         let stale = occasion.announced
             || known.incomplete
             || survey.generation != self.generation
-            || hooks != known.hooks;
+            || hooks != known.hooks
+            || (occasion.poll.is_some() && self.lost_a_table().doing("read nftables")?);
         if stale {
             let attempts = (0..TRIES).map(|_| self.read_nftables(surveyor).transpose());
             match attempts.flatten().next().transpose()? {
@@ -104,7 +105,8 @@ impl FirewallReader {
         let Some(forced) = occasion.poll.or(stale.then_some(false)) else {
             return Ok(known.clone());
         };
-        incomplete |= !self.legacy.poll(forced).doing("read legacy iptables")?;
+        // A drop may have just moved from nftables to a legacy policy, which shows in no summary.
+        incomplete |= !self.legacy.poll(forced || stale).doing("read legacy iptables")?;
 
         let tables: Vec<_> = self.tables.iter().chain(self.legacy.tables()).cloned().collect();
         if tables != known.rules.tables {
@@ -113,6 +115,14 @@ impl FirewallReader {
         }
         let ipsets = self.ipsets.poll(&self.wanted_ipsets, forced).doing("read the ipsets")?;
         Ok(Firewall { rules: Ruleset { tables, ipsets }, hooks, incomplete })
+    }
+
+    /// A table that goes with its owner's socket is not announced, and raises no generation.
+    fn lost_a_table(&mut self) -> io::Result<bool> {
+        let owned = self.tables.iter().any(|table| table.owned);
+        let Some(nftables) = self.nftables.as_mut().filter(|_| owned) else { return Ok(false) };
+        let handles = nftables.table_handles()?;
+        Ok(self.tables.iter().any(|table| !handles.contains(&table.handle)))
     }
 
     /// Returns a survey from the same generation, or `None` if the rules changed meanwhile.

@@ -14,6 +14,7 @@ use crate::snapshot::HookPoint;
 const NFTA_TABLE_FLAGS: u16 = 2;
 const NFTA_TABLE_HANDLE: u16 = 4;
 const NFT_TABLE_F_DORMANT: u32 = 1;
+const NFT_TABLE_F_OWNER: u32 = 2;
 const NFTA_CHAIN_HANDLE: u16 = 2;
 const NFTA_CHAIN_NAME: u16 = 3;
 const NFTA_CHAIN_HOOK: u16 = 4;
@@ -49,9 +50,10 @@ pub struct Draft {
 impl Draft {
     /// `None` for a family whose packets stay with Linux anyway.
     pub fn new(family: u8, name: Value<'_>, attributes: Attributes<'_>) -> Option<Self> {
+        let flags = attributes.big_endian(NFTA_TABLE_FLAGS).unwrap_or(0);
         let table = Table {
-            dormant: attributes.big_endian(NFTA_TABLE_FLAGS).unwrap_or(0) & NFT_TABLE_F_DORMANT
-                != 0,
+            dormant: flags & NFT_TABLE_F_DORMANT != 0,
+            owned: flags & NFT_TABLE_F_OWNER != 0,
             handle: attributes.big_endian_64(NFTA_TABLE_HANDLE).unwrap_or(0),
             ..Table::new(Backend::Nftables, scope(family)?, name.text())
         };

@@ -186,6 +186,10 @@ impl Nftables {
         if consistent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
     }
 
+    pub fn table_handles(&mut self) -> io::Result<BTreeSet<u64>> {
+        Ok(self.empty_tables()?.values().map(|draft| draft.table.handle).collect())
+    }
+
     fn empty_tables(&mut self) -> io::Result<Drafts> {
         let tables = self.socket.dump(&request(libc::NFT_MSG_GETTABLE, 0), |message| {
             let (header, attributes) = message.payload.split::<Nfgenmsg>()?;
