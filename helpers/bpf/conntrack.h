@@ -104,6 +104,17 @@ static __always_inline bool is_ordinary(const struct segment_start *segment, __u
 	return claimed >= least && claimed <= segment->length;
 }
 
+/* Linux 6.1 lets no plain load read more of a union than its first member has there. */
+static __always_inline __u32 window_end(const struct ip_ct_tcp_state *side)
+{
+	return read_kernel_word(&side->td_end);
+}
+
+static __always_inline const void *low_word(const unsigned long *word)
+{
+	return (const __u32 *)word + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+}
+
 /* nf_conntrack_tcp_packet(). The handshake's last segment counts, so that it starts the handover.
  */
 static __always_inline bool tcp_is_settled(const struct nf_conn *entry,
@@ -115,8 +126,8 @@ static __always_inline bool tcp_is_settled(const struct nf_conn *entry,
 	upkeep->window = WINDOW_CHECKED;
 	if (unlikely(entry->proto.tcp.state != TCP_CONNTRACK_ESTABLISHED))
 		return entry->proto.tcp.state == TCP_CONNTRACK_SYN_RECV && !is_reply &&
-		       bpf_ntohl(segment->sequence) == entry->proto.tcp.seen[0].td_end &&
-		       bpf_ntohl(segment->acknowledged) == entry->proto.tcp.seen[1].td_end;
+		       bpf_ntohl(segment->sequence) == window_end(&entry->proto.tcp.seen[0]) &&
+		       bpf_ntohl(segment->acknowledged) == window_end(&entry->proto.tcp.seen[1]);
 	if (likely(original & reply & TCP_BE_LIBERAL))
 		upkeep->window =
 			(original | reply) & TCP_PROGRESS_NOTES ? WINDOW_STALE : WINDOW_FREE;
@@ -138,7 +149,7 @@ static __always_inline __u32 earned_timeout(const struct nf_conn *entry, __u8 pr
 		return tcp_is_settled(entry, segment, is_reply, upkeep) ? timeouts->tcp_established
 									: 0;
 	/* nf_conntrack_udp_packet(): the first packet after two seconds makes it a stream. */
-	if ((__s64)(entry->proto.udp.stream_ts - now) >= 0)
+	if ((__s32)(read_kernel_word(low_word(&entry->proto.udp.stream_ts)) - now) >= 0)
 		return timeouts->udp;
 	return entry->status & IPS_ASSURED ? timeouts->udp_stream : 0;
 }

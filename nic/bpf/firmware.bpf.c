@@ -19,6 +19,8 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 	void *data = frame_start(ctx), *end = frame_end(ctx);
 	struct prefix *front;
 
+	/* Kept in memory: spilling its fields costs the card some 300 instructions. */
+	asm volatile("" : : "r"(&prefix) : "memory");
 	parse(data, end, &prefix);
 	if (KNOB(KNOB_NIC_HASH))
 		place_in_sketch(&prefix, hash_flow(data, end, &prefix));
