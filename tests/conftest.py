@@ -10,11 +10,13 @@ from harness.device import Device
 from harness.namespace import Namespace
 from harness.programs import bystander
 from harness.shunt import ROOT, Shunt
+from harness.switch import make_bridge
 from harness.twins import Twins
 
 GUESTS = ["6.12", "6.1"]
 GUEST = os.environ.get("SHUNT_GUEST")
 OFFLOAD_MODES = ["off", "emulated"]
+HOOKS = ["xdp", "tc"]
 
 
 def pytest_addoption(parser):
@@ -69,9 +71,10 @@ def pytest_configure():
 
 
 @contextlib.contextmanager
-def running_twins(offload):
-    with contextlib.closing(Twins()) as twins:
-        twins.shunt.start(f"--hook xdp --offload {offload}")
+def running_twins(offload, hook="xdp", steps=()):
+    with contextlib.closing(Twins(hook)) as twins:
+        twins.change(*steps)
+        twins.shunt.start(f"--hook {hook} --offload {offload}")
         yield twins
 
 
@@ -85,6 +88,26 @@ def twins(request):
 def shared_twins(request):
     """For tests that leave the configuration as it is."""
     with running_twins(request.param) as twins:
+        yield twins
+
+
+@pytest.fixture(params=HOOKS)
+def hooked(request):
+    """Twins, once for each hook."""
+    with running_twins("off", request.param) as twins:
+        yield twins
+
+
+@pytest.fixture(params=HOOKS)
+def switch(request):
+    """The same with eth0 and eth1 in a bridge; see harness/switch.py."""
+    with running_twins("off", request.param, [make_bridge]) as twins:
+        yield twins
+
+
+@pytest.fixture
+def tc_twins():
+    with running_twins("off", "tc") as twins:
         yield twins
 
 

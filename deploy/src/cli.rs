@@ -86,7 +86,7 @@ pub struct Setup {
     /// Let the NIC apply blocklists; a removed entry lingers there until the daemon acts
     #[arg(long)]
     offload_drops: bool,
-    /// Where to attach; xdp forces native XDP, also on veth [default: auto]
+    /// Where to attach; auto takes XDP where that is faster, and otherwise TC [default: auto]
     #[arg(long, value_parser = choice::<Hook>(Hook::WORDS))]
     hook: Option<Hook>,
     /// Treat every port as one of this SmartNIC; `run` takes it only with --offload emulated

@@ -102,7 +102,7 @@ impl Daemon {
                 Request::Counters => call.reply(engine.sync().map(|()| engine.fast_counts())),
                 Request::Plan => call.reply(engine.sync().map(|()| engine.plan())),
                 Request::Trace(packet) => {
-                    call.reply(engine.trace(&packet.interface, |mac| packet.frame(mac)))
+                    call.reply(engine.trace(&packet.interface, |to, from| packet.frame(to, from)))
                 }
             };
         }
@@ -149,12 +149,16 @@ fn describe(plan: &Plan, named: bool) -> Vec<(Level, String)> {
             }
             continue;
         }
+        let Some(hook) = interface.attach.hook() else { continue };
+        let hook = hook.to_string().to_uppercase();
         let at = |place| interface.stages.iter().filter(move |placed| placed.place == place);
         let running: Vec<_> =
             at(Place::Nic).chain(at(Place::Host)).map(|p| p.stage.name()).collect();
         let offload = interface.offload;
-        lines
-            .push((Level::INFO, format!("{name}: XDP, offload {offload}: {}", running.join(", "))));
+        lines.push((
+            Level::INFO,
+            format!("{name}: {hook}, offload {offload}: {}", running.join(", ")),
+        ));
         for moved in at(Place::Host).filter(|placed| interface.degraded.contains(&placed.stage)) {
             lines.push((
                 Level::WARN,

@@ -50,10 +50,10 @@ impl Packet {
         parse().map_err(|problem: String| Usage(format!("{problem}\n\n{SYNTAX}")))
     }
 
-    pub fn frame(&self, interface_mac: [u8; 6]) -> Vec<u8> {
+    pub fn frame(&self, to: [u8; 6], from: Option<[u8; 6]>) -> Vec<u8> {
         let mut frame = self.frame.clone();
-        if let Some(destination) = frame.first_chunk_mut().filter(|_| self.to_interface) {
-            *destination = interface_mac;
+        if let Some(addresses) = frame.get_mut(..12).filter(|_| self.to_interface) {
+            addresses.copy_from_slice([to, from.unwrap_or(SENDER_MAC)].as_flattened());
         }
         frame
     }

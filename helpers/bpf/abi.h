@@ -29,6 +29,62 @@ struct neighbour_use {
 	__u64 nudge_at;
 };
 
+#define MAX_STATIONS 65536
+#define MAX_VLAN_USES 262144
+#define MAX_TUNNELS 1024
+
+/* In the table of a bridge, or of a VXLAN device. */
+struct station_key {
+	__u32 device;
+	__u16 mac[3];
+	/* 0 unless the bridge filters VLANs. */
+	__u16 vid;
+};
+
+enum station_kind {
+	STATION_FIXED,
+	/* Linux wants to see its frames, or it ages out. */
+	STATION_AGEING,
+	STATION_LOCAL,
+};
+
+struct station {
+	/* The jiffy at which Linux last saw it. */
+	__u64 seen_at;
+	/* The ifindex of a bridge's port, or the IPv4 address of a tunnel's far end. */
+	__u32 place;
+	__u32 kind;
+};
+
+/* With device 0, `id` is the second word of a VXLAN header. */
+struct vlan_key {
+	__u32 device;
+	__u32 id;
+};
+
+enum vlan_flag {
+	/* The bridge forwards this VLAN on this port. */
+	VLAN_FORWARDS = 1,
+	VLAN_UNTAGGED = 2,
+};
+
+struct vlan_use {
+	/* The ifindex of the device that takes these frames, or 0. */
+	__u32 upper;
+	__u32 flags;
+};
+
+/* A VXLAN device. All but the source ports are as on the wire. */
+struct tunnel {
+	__u32 local;
+	__u32 vni;
+	__u16 port;
+	__u16 first_source_port;
+	__u16 source_ports;
+	__u8 ttl;
+	__u8 checksums;
+};
+
 struct route_limit {
 	/* The longest IP packet that may take the fast path, and the reason to count for the rest.
 	 */
@@ -194,4 +250,6 @@ enum helper_knob {
 	KNOB_HZ,
 	/* The kernel has bpf_rdonly_cast() and bpf_cast_to_kern_ctx(). */
 	KNOB_KERNEL_CASTS,
+	/* The frame comes from `shunt explain`, and must leave no trace. */
+	KNOB_DRY_RUN,
 };

@@ -48,6 +48,9 @@ struct upkeep {
 	/* In seconds; 0 if the timeout is recent enough. */
 	__u32 timeout;
 	enum window_check window;
+	/* Room for a lookup's arguments, which the stack lacks. */
+	struct bpf_ct_opts options;
+	__u64 tuple[5];
 };
 
 struct {
@@ -74,20 +77,18 @@ static __always_inline bool conntrack_is_reachable(void)
 	return bpf_core_type_exists(struct bpf_ct_opts);
 }
 
-static __always_inline struct nf_conn *find_entry(struct xdp_md *ctx, const struct flow *flow,
-						  __u8 *is_reply)
+static __always_inline struct nf_conn *find_entry(struct context *ctx, const struct flow *flow,
+						  struct upkeep *room)
 {
-	struct bpf_ct_opts options = {.netns_id = BPF_F_CURRENT_NETNS, .l4proto = flow->protocol};
 	int words = flow->family == AF_INET ? 1 : 4;
-	struct nf_conn *entry;
-	__u64 tuple[5];
 
+	room->options =
+		(struct bpf_ct_opts){.netns_id = BPF_F_CURRENT_NETNS, .l4proto = flow->protocol};
 	for (int i = 0; i < words; i++)
-		tuple[i] = flow->addresses[i];
-	*(__u32 *)&tuple[words] = flow->ports;
-	entry = bpf_xdp_ct_lookup(ctx, (void *)tuple, words * 8 + 4, &options, sizeof(options));
-	*is_reply = options.dir;
-	return entry;
+		room->tuple[i] = flow->addresses[i];
+	*(__u32 *)&room->tuple[words] = flow->ports;
+	return conntrack_lookup(ctx, (void *)room->tuple, words * 8 + 4, &room->options,
+				sizeof(room->options));
 }
 
 /* tcp_error() and udp_error() but for the checksum; and no TCP flag that moves the state. */
@@ -203,19 +204,22 @@ static __always_inline void read_entry(const struct nf_conn *entry, __u8 family,
 	}
 }
 
-/* For whole TCP and UDP. Changes nothing; `out` and `upkeep` start zeroed. */
-static __always_inline void connection_find(struct xdp_md *ctx, const struct flow *flow,
+/* For whole TCP and UDP. Changes nothing; `out` starts zeroed. */
+static __always_inline void connection_find(struct context *ctx, const struct flow *flow,
 					    const struct segment_start *segment, __u64 now,
 					    struct connection *out, struct upkeep *upkeep)
 {
 	__u32 hz = KNOB(KNOB_HZ), timeout;
 	struct nf_conn *entry;
 
+	upkeep->timeout = 0;
+	upkeep->window = WINDOW_FREE;
 	if (!is_ordinary(segment, flow->protocol))
 		return;
-	entry = find_entry(ctx, flow, &out->is_reply);
+	entry = find_entry(ctx, flow, upkeep);
 	if (!entry)
 		return;
+	out->is_reply = upkeep->options.dir;
 	timeout = earned_timeout(entry, flow->protocol, segment, out->is_reply, now, upkeep);
 	if (unlikely(is_extended(entry))) {
 		out->standing = STANDING_EXTENDED;
@@ -228,14 +232,13 @@ static __always_inline void connection_find(struct xdp_md *ctx, const struct flo
 	bpf_ct_release(entry);
 }
 
-static __always_inline void connection_refresh(struct xdp_md *ctx, const struct flow *flow,
-					       __u32 seconds)
+static __always_inline void connection_refresh(struct context *ctx, const struct flow *flow,
+					       struct upkeep *upkeep)
 {
-	__u8 is_reply;
-	struct nf_conn *entry = find_entry(ctx, flow, &is_reply);
+	struct nf_conn *entry = find_entry(ctx, flow, upkeep);
 
 	if (entry) {
-		bpf_ct_change_timeout(entry, seconds * 1000);
+		bpf_ct_change_timeout(entry, upkeep->timeout * 1000);
 		bpf_ct_release(entry);
 	}
 }

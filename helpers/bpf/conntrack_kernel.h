@@ -106,8 +106,15 @@ struct bpf_ct_opts {
 extern struct nf_conn *bpf_xdp_ct_lookup(struct xdp_md *ctx, struct bpf_sock_tuple *tuple,
 					 __u32 tuple_size, struct bpf_ct_opts *options,
 					 __u32 options_size) __ksym __weak;
+extern struct nf_conn *bpf_skb_ct_lookup(struct __sk_buff *ctx, struct bpf_sock_tuple *tuple,
+					 __u32 tuple_size, struct bpf_ct_opts *options,
+					 __u32 options_size) __ksym __weak;
 extern int bpf_ct_change_timeout(struct nf_conn *ct, __u32 milliseconds) __ksym __weak;
 extern void bpf_ct_release(struct nf_conn *ct) __ksym __weak;
+
+#define conntrack_lookup(ctx, ...)                                                                 \
+	_Generic(ctx, struct xdp_md *: bpf_xdp_ct_lookup, struct __sk_buff *: bpf_skb_ct_lookup)(  \
+		ctx, __VA_ARGS__)
 
 /* The offset of an extension from `ext`, or 0. */
 #define extension_offset(ext, id)                                                                  \

@@ -76,6 +76,8 @@ static __always_inline long route_lookup(void *ctx, const struct flow *flow, __u
 	fib->sport = ports[0];
 	fib->dport = ports[1];
 	fib->ifindex = ifindex;
+	/* Without a length, TC's helper tells the link's MTU and not the route's. */
+	fib->tot_len = 1;
 	if (flow->family == AF_INET)
 		fib->tos = flow->flowinfo;
 	else

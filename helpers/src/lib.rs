@@ -2,11 +2,13 @@
 //! holds just what no BPF helper tells.
 
 pub mod classifier;
+mod fdb;
 mod keys;
 mod mirror;
 mod neighbour;
 mod route;
 
+pub use fdb::{FdbMirror, StackTables, Station, Whereabouts};
 pub use keys::Hop;
 pub use mirror::Mirror;
 pub use neighbour::{Freshness, NeighbourMirror};

@@ -15,6 +15,10 @@ impl<K: Pod + Ord, V: Pod + PartialEq> Mirror<K, V> {
         Ok(Self { table: maps.table(name)?, written: BTreeMap::new() })
     }
 
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = (&K, &V)> {
+        self.written.iter()
+    }
+
     pub fn has_room_for(&self, key: &K) -> bool {
         self.written.len() < self.table.capacity() || self.written.contains_key(key)
     }

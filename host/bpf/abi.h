@@ -44,6 +44,11 @@ enum reason {
 	REASON_CONNTRACK_HANDOVER,
 	REASON_CONNTRACK_EXTENSION,
 	REASON_CONNECTION_MARK,
+	REASON_UNKNOWN_STATION,
+	REASON_STATION_REFRESH,
+	REASON_BRIDGE_PORT,
+	REASON_TUNNEL,
+	REASON_MARKED,
 	REASON_COUNT,
 	/* On the fast path, by a rule. */
 	REASON_DROPPED = REASON_COUNT,
@@ -63,9 +68,10 @@ struct port_stats {
 	__u64 packets[OUTCOME_COUNT];
 };
 
-/* A port lies in one of the PORT_PROBES slots from its ifindex modulo PORT_SLOTS on. */
+/* A port's slot is its ifindex plus fewer than PORT_PROBES strides, modulo PORT_SLOTS. */
 #define PORT_SLOTS 1024
 #define PORT_PROBES 8
+#define PORT_STRIDE 129
 
 enum route_flag {
 	/* Policy rules look at the protocol or the ports. */
@@ -82,6 +88,8 @@ enum route_flag {
 	ROUTE_MARK_RULES = 32,
 	/* A firewall rule that asks for a route gets the one that bpf_fib_lookup() gives. */
 	ROUTE_UNAMBIGUOUS = 64,
+	/* As ROUTE_FILTERED, for the bridging hold. */
+	ROUTE_BRIDGING_FILTERED = 128,
 };
 
 /* How one port routes one address family. */
@@ -93,6 +101,63 @@ struct port_family {
 	__u8 flags;
 	/* An enum source_check. */
 	__u8 source_check;
+	/* The egress hold for programs that follow stacks, which check each layer's as well. */
+	__u8 stacked_egress_hold;
+	/* For the frames that br_netfilter takes from this bridge. */
+	__u8 bridging_hold;
+};
+
+enum hook {
+	HOOK_XDP,
+	HOOK_TC,
+	HOOK_COUNT,
+};
+
+enum layer_kind {
+	LAYER_PORT,
+	LAYER_BRIDGE,
+	LAYER_VLAN,
+	LAYER_VXLAN,
+};
+
+enum layer_flag {
+	/* Of a bridge's port. The first is for one that learns or is locked. */
+	LAYER_CHECKS_SOURCES = 1,
+	LAYER_HAIRPIN = 2,
+	LAYER_ISOLATED = 4,
+	/* Of a bridge. br_netfilter takes its IPv4, its IPv6, and those with a tag too. */
+	LAYER_FILTERS_VLANS = 8,
+	LAYER_CALLS_IPV4 = 0x10,
+	LAYER_CALLS_IPV6 = 0x20,
+	LAYER_CALLS_TAGGED = 0x40,
+	/* It has a qdisc or filters, so TC hands frames to it and not to what lies below. */
+	LAYER_SHAPES = 0x80,
+	/* Nothing would meet a frame between this veth and its peer's stack. */
+	LAYER_OPEN_PEER = 0x100,
+	/* ip_forward_update_priority */
+	LAYER_SETS_PRIORITY = 0x200,
+	/* A device in another namespace may take its tagged frames. */
+	LAYER_HIDES_VLANS = 0x400,
+};
+
+/* A device's place in a stack of them. */
+struct layer {
+	/* The ifindex of its bridge, or 0. */
+	__u32 master;
+	__u16 flags;
+	__u16 pvid;
+	/* Of a VLAN device. */
+	__u32 lower;
+	__u16 vid;
+	/* Of what follows the Ethernet header and a tag. */
+	__u16 mtu;
+	__u8 kind;
+	/* The reason to leave to Linux all frames that enter, or by hook that leave; or 0. */
+	__u8 entry_hold;
+	__u8 exit_holds[HOOK_COUNT];
+	/* Of a bridge: how often Linux must see a busy station. */
+	__u32 refresh_jiffies;
+	__u16 peer_mac[3];
 	__u16 unused;
 };
 
@@ -104,6 +169,7 @@ enum port_verdict {
 
 /* The daemon stores one 64-bit word at a time, in order, so ifindex publishes the rest. */
 struct port {
+	struct layer layer;
 	struct port_family ipv4;
 	struct port_family ipv6;
 	__u8 mac[6];
@@ -190,6 +256,9 @@ enum packet_trait {
 	TRAIT_OTHER_WAY_BACK = 32,
 	/* Policy rules look at the mark. */
 	TRAIT_MARK_RULES = 64,
+	/* br_netfilter knows the port by which it came, and the one by which it leaves. */
+	TRAIT_FROM_BRIDGE = 128,
+	TRAIT_BRIDGED = 256,
 };
 
 /* The chains between two things that the kernel itself does to a forwarded packet. */
@@ -266,18 +335,26 @@ enum host_knob {
 	KNOB_CACHE_BITS,
 	/* A cached route lives until these low bits of jiffies overflow. */
 	KNOB_CACHE_JIFFY_BITS,
-	/* The frame comes from `shunt explain`, and must leave no trace. */
-	KNOB_DRY_RUN,
 	/* The kernel tracks connections, so their types and kfuncs may be there. */
 	KNOB_TRACK,
 	KNOB_CPUS,
+	/* The program follows stacks of devices. The next five choose its stages. */
+	KNOB_STACKED,
+	KNOB_FILTER,
+	KNOB_BRIDGE,
+	KNOB_VLAN,
+	/* The UDP port to decapsulate, as on the wire; or 0. */
+	KNOB_TUNNEL_PORT,
+	KNOB_ENCAPSULATE,
+	/* The address of the kernel's struct net. */
+	KNOB_NAMESPACE,
 };
 
 #define SURVEY_MAX_HOOKS 32
 #define SURVEY_NAME_SIZE 48
 
-/* Prerouting, forward and postrouting. */
-#define SURVEY_HOOK_POINTS 3
+/* From prerouting to postrouting, by their numbers. */
+#define SURVEY_HOOK_POINTS 5
 
 struct survey_hook {
 	__u8 function[SURVEY_NAME_SIZE];
@@ -297,6 +374,9 @@ struct survey_hooks {
 struct survey {
 	__u64 jiffies;
 	__u64 generation_address;
+	__u64 namespace_address;
+	/* Policies for local delivery exist, or the default is to block it. */
+	__u64 ipsec_inbound;
 	__u32 generation_mask;
 	__u32 generation;
 	__u32 ipsec_policies;
@@ -307,6 +387,7 @@ struct survey {
 	__u8 valid;
 	struct survey_hooks ipv4[SURVEY_HOOK_POINTS];
 	struct survey_hooks ipv6[SURVEY_HOOK_POINTS];
+	struct survey_hooks bridge[SURVEY_HOOK_POINTS];
 };
 
 struct sibling_mtu {
@@ -321,4 +402,6 @@ enum device_fact {
 	DEVICE_RX_HANDLER = 2,
 	DEVICE_NETFILTER_INGRESS = 4,
 	DEVICE_NETFILTER_EGRESS = 8,
+	/* A device in another namespace is stacked on it. */
+	DEVICE_FOREIGN_UPPER = 16,
 };

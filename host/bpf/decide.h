@@ -2,14 +2,14 @@
 #pragma once
 
 #include "helpers/bpf/classifier.h"
+#include "host/bpf/descent.h"
+#include "host/bpf/hook.h"
 #include "host/bpf/ipv4.h"
 #include "host/bpf/ipv6.h"
 #include "host/bpf/key.h"
 #include "host/bpf/resolve.h"
 #include "host/bpf/route_traits.h"
 #include "host/bpf/rule_counters.h"
-
-#define ANY_LENGTH 0xffff
 
 /* What would not fit the stack. */
 struct inquiry {
@@ -18,10 +18,13 @@ struct inquiry {
 	struct upkeep upkeep;
 	/* The rest is for decide(), which translates the flow as it goes. */
 	struct flow flow;
-	/* Only its time, epoch and length. */
+	/* Only its time, epoch, length, slot and hash. */
 	struct packet packet;
 	struct way way;
 	struct bpf_fib_lookup spare;
+	struct descent descent;
+	/* The slot of the interface that rules take for the ingress one. */
+	__u32 named_in;
 
 	bool plain;
 };
@@ -41,7 +44,7 @@ struct {
 } walks SEC(".maps");
 
 struct journey {
-	struct xdp_md *ctx;
+	struct context *ctx;
 	const struct port *in;
 	__u32 image;
 	const struct filter_header *header;
@@ -68,11 +71,15 @@ static __noinline enum reason walk_segment(const struct journey *journey, __u32 
 	struct walk *walk = journey->walk;
 	__u32 result;
 
-	if (unlikely(wanted))
-		walk->key[KEY_TRAITS] =
-			(walk->key[KEY_TRAITS] & ~ROUTE_TRAITS) |
-			route_traits(journey->ctx, journey->in, &journey->inquiry->flow, wanted,
-				     &journey->inquiry->spare);
+	if (unlikely(wanted)) {
+		const struct port *in = port_at(journey->inquiry->named_in);
+
+		if (!in)
+			return REASON_CATCHING_UP;
+		walk->key[KEY_TRAITS] = (walk->key[KEY_TRAITS] & ~ROUTE_TRAITS) |
+					route_traits(journey->ctx, in, &journey->inquiry->flow,
+						     wanted, &journey->inquiry->spare);
+	}
 	for (int i = KEY_MEMO; i < KEY_MEMO_END; i++)
 		walk->key[i] = 0;
 
@@ -135,6 +142,14 @@ static __always_inline enum reason track(const struct journey *journey)
 	return REASON_FAST;
 }
 
+/* Not inlined, since Linux 6.1 has no stack to spare. */
+static __noinline enum reason barred_destination(const struct flow *flow)
+{
+	const struct route_limit *limit = route_limit_of(flow);
+
+	return limit && !limit->length ? limit->reason : REASON_FAST;
+}
+
 static __always_inline enum reason translate_destination(const struct journey *journey)
 {
 	const struct flow *flow = &journey->inquiry->flow;
@@ -144,10 +159,10 @@ static __always_inline enum reason translate_destination(const struct journey *j
 		return REASON_FAST;
 	/* __xfrm_policy_check() goes by the address from before. */
 	if (port_family(journey->in, flow->family)->flags & ROUTE_HAS_LIMITS) {
-		const struct route_limit *limit = route_limit_of(flow);
+		enum reason reason = barred_destination(flow);
 
-		if (limit && !limit->length)
-			return limit->reason;
+		if (reason)
+			return reason;
 	}
 	translate_key(journey, 1);
 	if (flow->family == AF_INET ? ipv4_is_special(flow_source(flow)[1])
@@ -169,14 +184,69 @@ static __always_inline enum reason translate_source(const struct journey *journe
 	return REASON_FAST;
 }
 
+static __always_inline bool has_new_destination(const struct journey *journey)
+{
+	const struct flow *flow = &journey->inquiry->flow;
+	const __u64 *before = journey->decision->route.addresses;
+
+	if (flow->family == AF_INET)
+		return flow_source(flow)[1] != ((const __u32 *)before)[1];
+	return flow->addresses[2] != before[2] || flow->addresses[3] != before[3];
+}
+
+/* br_nf_pre_routing_finish(), up to its route lookup. */
+static __noinline enum reason leave_bridge_prerouting(const struct journey *journey)
+{
+	struct decision *decision = journey->decision;
+	const union origin *origin = &decision->origin;
+	struct way *way = &journey->inquiry->way;
+	__u8 family = journey->inquiry->flow.family;
+
+	if (!is_called(origin, family))
+		return REASON_FAST;
+	way->rebridges = has_new_destination(journey);
+	if (way->rebridges)
+		return origin->bridge == origin->device &&
+				       port_family(journey->in, family)->flags & ROUTE_FILTERED
+			       ? REASON_FAST
+			       : REASON_FIREWALL;
+	if (origin->flags & ORIGIN_BRIDGED) {
+		decision->departure.flags = DEPARTURE_AS_BRIDGED;
+		way->slot = origin->bridge;
+	}
+	return REASON_FAST;
+}
+
 static __noinline enum reason route_marked(const struct journey *journey)
 {
 	struct inquiry *inquiry = journey->inquiry;
 	bool marks = port_family(journey->in, inquiry->flow.family)->flags & ROUTE_MARK_RULES;
 
-	inquiry->way = (struct way){};
 	return find_way(journey->ctx, journey->in, &inquiry->flow, inquiry->plain,
 			marks ? journey->decision->mark : 0, &inquiry->way, &inquiry->spare);
+}
+
+/* What Linux does between its prerouting and forward hooks. */
+static __always_inline enum reason choose_way(const struct journey *journey)
+{
+	struct decision *decision = journey->decision;
+	struct way *way = &journey->inquiry->way;
+	enum reason reason;
+
+	*way = (struct way){.stacked = KNOB(KNOB_STACKED)};
+	decision->departure.flags = 0;
+	if (!KNOB(KNOB_BRIDGE) || !journey->header)
+		return route_marked(journey);
+	reason = leave_bridge_prerouting(journey);
+	if (reason || decision->departure.flags)
+		return reason;
+	reason = route_marked(journey);
+	if (reason || !way->rebridges)
+		return reason;
+	if (way->slot != decision->origin.bridge)
+		return decision->origin.flags & ORIGIN_BRIDGED ? REASON_FIREWALL : REASON_FAST;
+	decision->departure.flags = DEPARTURE_REBRIDGED;
+	return REASON_FAST;
 }
 
 static __always_inline enum reason cross_all(const struct journey *journey)
@@ -195,15 +265,21 @@ static __always_inline enum reason cross_all(const struct journey *journey)
 
 	decision->progress = PROGRESS_UNKNOWN;
 	decision->mark = journey->walk->key[KEY_MARK];
-	reason = route_marked(journey);
+	reason = choose_way(journey);
 	out = reason ? NULL : port_at(way->slot);
 	if (!out)
 		return reason ?: REASON_EGRESS_DEVICE;
 
 	decision->progress = PROGRESS_ROUTED;
 	decision->egress_slot = way->slot;
-	key_route(journey->walk->key, journey->inquiry->flow.family, out);
-	return cross(journey, SEGMENT_BEFORE_SNAT) ?: translate_source(journey, way->fib.ifindex) ?:
+	journey->inquiry->named_in = decision->origin.device;
+	key_put_port(&journey->walk->key[KEY_IN], journey->in);
+	key_put_port(&journey->walk->key[KEY_OUT], out);
+	if (decision->departure.flags)
+		journey->walk->key[KEY_TRAITS] |= TRAIT_BRIDGED;
+	else
+		key_take_hop(journey->walk->key, journey->inquiry->flow.family);
+	return cross(journey, SEGMENT_BEFORE_SNAT) ?: translate_source(journey, out->ifindex) ?:
 	       cross(journey, SEGMENT_LAST);
 }
 
@@ -215,15 +291,21 @@ static __always_inline bool is_dhcp(const struct cached_route *route, const stru
 
 static __always_inline void apply_rules(const struct journey *journey)
 {
-	const struct inquiry *inquiry = journey->inquiry;
+	struct inquiry *inquiry = journey->inquiry;
 	struct decision *decision = journey->decision;
+	bool called = KNOB(KNOB_BRIDGE) && is_called(&decision->origin, inquiry->flow.family);
 	struct walk *walk = journey->walk;
+	const struct port *in;
 	enum reason reason;
 
 	decision->tracked = decision->defers = false;
 	walk->counted = walk->labelled = 0;
-	key_start(walk->key, &inquiry->flow, &decision->details, journey->in,
-		  inquiry->packet.length);
+	/* br_netfilter runs prerouting before a VLAN device on the bridge gets the frame. */
+	inquiry->named_in = called ? decision->origin.bridge : decision->origin.device;
+	in = port_at(inquiry->named_in) ?: journey->in;
+	key_start(walk->key, &inquiry->flow, &decision->details, in, inquiry->packet.length);
+	if (called)
+		walk->key[KEY_TRAITS] |= TRAIT_FROM_BRIDGE;
 	reason = cross_all(journey);
 	keep_counters(walk, journey->header, decision);
 
@@ -233,6 +315,11 @@ static __always_inline void apply_rules(const struct journey *journey)
 		reason = REASON_CONNECTION_MARK;
 	if (reason == REASON_DROPPED && is_dhcp(&decision->route, &inquiry->flow))
 		reason = REASON_FIREWALL;
+	/* The bridge may drop it, or wait for its neighbour, before a rule counts it. */
+	if (reason == REASON_DROPPED && decision->progress == PROGRESS_ROUTED &&
+	    decision->departure.flags & DEPARTURE_REBRIDGED)
+		reason = REASON_FIREWALL;
+	decision->last_mark = walk->key[KEY_MARK];
 	decision->ruling = reason;
 }
 
@@ -246,7 +333,7 @@ static __always_inline bool ruling_stands(const struct journey *journey, __u32 e
 	    journey->header->traits & ROUTE_TRAITS)
 		return false;
 	if (decision->progress == PROGRESS_BEFORE_ROUTING ||
-	    (!translate_destination(journey) && !route_marked(journey) &&
+	    (!translate_destination(journey) && !choose_way(journey) &&
 	     journey->inquiry->way.slot == decision->egress_slot))
 		return true;
 	__builtin_memcpy(flow->addresses, decision->route.addresses, sizeof(flow->addresses));
@@ -257,31 +344,41 @@ static __always_inline bool ruling_stands(const struct journey *journey, __u32 e
 static __always_inline enum reason conclude(const struct journey *journey)
 {
 	const struct inquiry *inquiry = journey->inquiry;
-	__u32 era = inquiry->packet.epoch + journey->header->serial;
+
 	struct decision *decision = journey->decision;
 
-	if (!ruling_stands(journey, era))
-		apply_rules(journey);
-	decision->era = era;
+	if (journey->header) {
+		__u32 era = inquiry->packet.epoch + journey->header->serial;
+
+		if (!ruling_stands(journey, era))
+			apply_rules(journey);
+		decision->era = era;
+	} else {
+		decision->ruling = choose_way(journey);
+	}
+	if (decision->ruling != REASON_FAST && decision->ruling != REASON_DROPPED)
+		return decision->ruling;
+	if (decision->progress == PROGRESS_BEFORE_ROUTING ||
+	    decision->departure.flags & DEPARTURE_AS_BRIDGED) {
+		decision->route.hop.mtu = ANY_LENGTH;
+		return REASON_TOO_BIG;
+	}
 	if (decision->ruling == REASON_FAST)
 		return take_way(&inquiry->way, &inquiry->packet, &decision->route.hop);
-	if (decision->ruling != REASON_DROPPED)
-		return decision->ruling;
-	decision->route.hop.mtu =
-		decision->progress == PROGRESS_ROUTED ? inquiry->way.mtu : ANY_LENGTH;
-	return decision->progress == PROGRESS_ROUTED ? inquiry->way.too_long : REASON_TOO_BIG;
+	decision->route.hop.mtu = inquiry->way.mtu;
+	return inquiry->way.too_long;
 }
 
 /*
  * Completes the decision at `index`, whose key is filled in, and returns the reason to count for
  * packets above its MTU. Global, so that the verifier goes through it once.
  */
-__noinline int decide(struct xdp_md *ctx, __u32 image, __u32 index)
+__noinline int decide(struct context *ctx, __u32 image, __u32 index)
 {
-	__u32 zero = 0, slot;
+	__u32 zero = 0;
 	struct journey journey = {
 		.ctx = ctx,
-		.in = port_find(ctx->ingress_ifindex, &slot),
+
 		.image = image,
 		.inquiry = own_inquiry(),
 		.walk = bpf_map_lookup_elem(&walks, &zero),
@@ -291,9 +388,12 @@ __noinline int decide(struct xdp_md *ctx, __u32 image, __u32 index)
 	if (!journey.decision)
 		return REASON_CATCHING_UP;
 	journey.decision->route.hop.mtu = 0;
+	journey.in = port_at(journey.decision->origin.device);
 	if (journey.in && journey.inquiry && journey.walk) {
-		journey.header = header_of(journey.image, journey.inquiry->flow.family);
-		if (journey.header)
+		bool filters = KNOB(KNOB_FILTER);
+
+		journey.header = filters ? header_of(image, journey.inquiry->flow.family) : NULL;
+		if (journey.header || !filters)
 			return conclude(&journey);
 	}
 	journey.decision->progress = PROGRESS_UNKNOWN;

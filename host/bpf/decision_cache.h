@@ -8,6 +8,7 @@
 #pragma once
 
 #include "helpers/bpf/conntrack.h"
+#include "host/bpf/passage.h"
 #include "host/bpf/route_cache.h"
 
 /* By enum detail. */
@@ -32,7 +33,11 @@ enum progress {
 struct decision {
 	/* For a packet that is dropped, only the hop's MTU counts. */
 	struct cached_route route;
+	/* These two, `last_mark` and `wrapping` are for programs that follow stacks. */
+	union origin origin;
+	struct departure departure;
 	union details details;
+	__u32 last_mark;
 	/* A reason; REASON_FAST if every rule lets the packet pass. */
 	__u8 ruling;
 	/* The packet got as far as conntrack, and no rule exempted it. */
@@ -47,6 +52,7 @@ struct decision {
 	__u16 egress_slot;
 	__u16 progress;
 	struct connection connection;
+	struct wrapping wrapping;
 } __attribute__((aligned(64)));
 
 /* In pairs. Mappable only to align it; the loader sets the size. */
@@ -85,11 +91,14 @@ static __always_inline __u32 first_decision(const struct packet *packet,
 
 /* Whatever its stamp. */
 static __always_inline bool decision_is_about(const struct decision *entry, const struct flow *flow,
-					      __u64 identity, const struct particulars *particulars)
+					      __u64 identity, const union origin *origin,
+					      const struct particulars *particulars)
 {
 	__u64 difference = cache_difference(&entry->route, flow) |
 			   (__u32)(entry->route.identity ^ identity) >> 8;
 
+	if (origin)
+		difference |= entry->origin.word ^ origin->word;
 	if (!particulars)
 		return !difference;
 	for (int i = 0; i < DETAIL_COUNT / 2; i++)

@@ -6,7 +6,8 @@
 
 #include "helpers/bpf/handover.h"
 #include "host/bpf/decide.h"
-#include "host/bpf/forward.h"
+#include "host/bpf/admit.h"
+#include "host/bpf/exit.h"
 #include "host/bpf/nat.h"
 #include "host/bpf/rule_counters.h"
 
@@ -14,8 +15,9 @@
 #define BEYOND_THE_FLOW (FILTER_DETAILS | FILTER_REASSEMBLES | FILTER_TRACKS | FILTER_ABSENT)
 
 /* `particulars` is NULL if rules read none. */
-static __always_inline struct decision *find_decision(struct xdp_md *ctx, struct packet *packet,
+static __always_inline struct decision *find_decision(struct context *ctx, struct packet *packet,
 						      const struct flow *flow, bool plain,
+						      const union origin *origin,
 						      const struct particulars *particulars,
 						      __u32 image, __u32 serial)
 {
@@ -27,11 +29,11 @@ static __always_inline struct decision *find_decision(struct xdp_md *ctx, struct
 
 	if (unlikely(!first))
 		return NULL;
-	if (unlikely(!decision_is_about(first, flow, identity, particulars))) {
+	if (unlikely(!decision_is_about(first, flow, identity, origin, particulars))) {
 		decision = decision_at(++index);
 		if (!decision)
 			return NULL;
-		known = decision_is_about(decision, flow, identity, particulars);
+		known = decision_is_about(decision, flow, identity, origin, particulars);
 	}
 	if (likely(known && cache_is_current(&decision->route, identity))) {
 		packet->is_cached = true;
@@ -46,6 +48,7 @@ static __always_inline struct decision *find_decision(struct xdp_md *ctx, struct
 			decision = first, index--;
 		cache_count_miss(packet, decision_bits());
 		decision_start(decision, flow, particulars);
+		decision->origin = origin ? *origin : (union origin){.device = packet->slot};
 	}
 	inquiry->packet.now = packet->now;
 	inquiry->packet.epoch = packet->epoch;
@@ -55,15 +58,19 @@ static __always_inline struct decision *find_decision(struct xdp_md *ctx, struct
 
 	/* The low byte is the reason. A nudge is for this packet alone. */
 	decision->route.identity = identity | (__u8)decide(ctx, image, index);
+	if (origin) {
+		inquiry->packet.slot = packet->slot;
+		inquiry->packet.prefix.hash = packet->prefix.hash;
+		find_exit(ctx, index);
+	}
 	if ((__u8)decision->route.identity == REASON_STALE_NEIGHBOUR)
 		decision->route.identity -= 1ull << 32;
 	return decision;
 }
 
-static __always_inline enum reason read_particulars(struct xdp_md *ctx, const struct packet *packet,
-						    const struct flow *flow, bool plain,
-						    const struct filter_header *header,
-						    struct inquiry *inquiry)
+static __always_inline enum reason
+read_particulars(struct context *ctx, const struct packet *packet, const struct flow *flow,
+		 bool plain, const struct filter_header *header, struct inquiry *inquiry)
 {
 	const __u64 *read_by_rules = (const __u64 *)header->details;
 	struct particulars *out = &inquiry->particulars;
@@ -79,7 +86,7 @@ static __always_inline enum reason read_particulars(struct xdp_md *ctx, const st
 		return REASON_FAST;
 
 	out->connection = (struct connection){};
-	inquiry->upkeep = (struct upkeep){};
+
 	if (!(header->flags & FILTER_TRACKS))
 		return REASON_FAST;
 	if (conntrack_is_reachable() && plain)
@@ -91,8 +98,8 @@ static __always_inline enum reason read_particulars(struct xdp_md *ctx, const st
 	return REASON_FAST;
 }
 
-static __always_inline enum reason keep_up(struct xdp_md *ctx, const struct packet *packet,
-					   const struct flow *flow, const struct upkeep *upkeep,
+static __always_inline enum reason keep_up(struct context *ctx, const struct packet *packet,
+					   const struct flow *flow, struct upkeep *upkeep,
 					   bool drops)
 {
 	if (unlikely(upkeep->window != WINDOW_FREE)) {
@@ -103,68 +110,68 @@ static __always_inline enum reason keep_up(struct xdp_md *ctx, const struct pack
 			return REASON_CONNTRACK_HANDOVER;
 	}
 	if (unlikely(upkeep->timeout) && !KNOB(KNOB_DRY_RUN))
-		connection_refresh(ctx, flow, upkeep->timeout);
+		connection_refresh(ctx, flow, upkeep);
 	return REASON_FAST;
 }
 
-static __always_inline enum reason filter(struct xdp_md *ctx, const struct port *port,
-					  struct packet *packet, __u8 family)
-{
-	__u32 padded_length = frame_length(ctx) - ETH_HLEN;
-	struct inquiry *inquiry = NULL;
-	const struct filter_header *header;
+struct judgement {
+	/* Its ruling is REASON_FAST or REASON_DROPPED. */
 	const struct decision *decision;
+	__u32 image;
+	__u32 padded_length;
+	bool tracked;
+};
 
-	bool plain, tracked;
+/*
+ * Fills in `out`, or returns the reason to leave the packet to Linux. `origin` is NULL in programs
+ * that do not follow stacks; those that do come here without rules too, for the route alone.
+ */
+static __always_inline enum reason judge(struct context *ctx, struct packet *packet, __u8 family,
+					 const union origin *origin, struct judgement *out)
+{
+	const struct decision *decision;
+	struct inquiry *inquiry = NULL;
+	__u32 image = 0, serial = 0;
 	enum reason reason;
 	struct flow flow;
-	__u32 image;
+	bool plain;
 
-	if (unlikely(!(READ_ONCE(port_family(port, family)->flags) & ROUTE_FILTERED)))
-		return port_family(port, family)->ingress_hold ?: REASON_CATCHING_UP;
-	image = current_image();
-	header = header_of(image, family);
-	if (unlikely(!header))
-		return REASON_CATCHING_UP;
-	reason = admit(ctx, port, packet, family, &flow, &plain);
+	out->padded_length = whole_length(ctx) - ETH_HLEN;
+	reason = admit(ctx, packet, family, false, &flow, &plain);
 	if (unlikely(reason))
 		return reason;
-	if (unlikely(header->flags & BEYOND_THE_FLOW)) {
-		inquiry = own_inquiry();
-		if (unlikely(!inquiry))
+	if (!origin || KNOB(KNOB_FILTER)) {
+		const struct filter_header *header;
+
+		image = current_image();
+		header = header_of(image, family);
+		if (unlikely(!header))
 			return REASON_CATCHING_UP;
-		reason = read_particulars(ctx, packet, &flow, plain, header, inquiry);
-		if (unlikely(reason))
-			return reason;
+		serial = header->serial;
+		if (unlikely(header->flags & BEYOND_THE_FLOW)) {
+			inquiry = own_inquiry();
+			if (unlikely(!inquiry))
+				return REASON_CATCHING_UP;
+			reason = read_particulars(ctx, packet, &flow, plain, header, inquiry);
+			if (unlikely(reason))
+				return reason;
+		}
 	}
-	decision = find_decision(ctx, packet, &flow, plain, inquiry ? &inquiry->particulars : NULL,
-				 image, header->serial);
+	decision = find_decision(ctx, packet, &flow, plain, origin,
+				 inquiry ? &inquiry->particulars : NULL, image, serial);
 	if (unlikely(!decision))
 		return REASON_CATCHING_UP;
 
-	if (unlikely(packet->length > decision->route.hop.mtu)) {
+	if (unlikely(wire_length(ctx, packet) > decision->route.hop.mtu)) {
 		if (decision->defers)
-			count_rules(image, decision, packet->length, padded_length);
-		return (__u8)decision->route.identity;
+			count_rules(image, decision, packet->length, out->padded_length);
+		/* Never 0, which the verifier cannot tell. */
+		return (__u8)decision->route.identity ?: REASON_CATCHING_UP;
 	}
-	tracked = KNOB(KNOB_TRACK) && conntrack_is_reachable() && inquiry && decision->tracked;
-	if (tracked) {
-		reason = keep_up(ctx, packet, &flow, &inquiry->upkeep,
-				 decision->ruling == REASON_DROPPED);
-		if (unlikely(reason))
-			return reason;
-	}
-
-	reason = decision->ruling;
-	if (unlikely(reason)) {
-		packet->verdict = XDP_DROP;
-	} else {
-		reason = transmit(ctx, packet, &decision->route.hop, family);
-		if (unlikely(reason))
-			return reason;
-		if (tracked)
-			translate(ctx, &decision->connection, family, flow.protocol);
-	}
-	count_rules(image, decision, packet->length, padded_length);
-	return reason;
+	out->decision = decision;
+	out->image = image;
+	out->tracked = KNOB(KNOB_TRACK) && conntrack_is_reachable() && inquiry && decision->tracked;
+	if (!out->tracked)
+		return REASON_FAST;
+	return keep_up(ctx, packet, &flow, &inquiry->upkeep, decision->ruling == REASON_DROPPED);
 }

@@ -22,7 +22,8 @@ static __always_inline bool ipv4_is_special(__be32 address)
 }
 
 /* ip_rcv_core(), and the parts of ip_route_input_slow() and ip_forward() that need no route. */
-static __always_inline enum reason ipv4_admit(void *data, void *end, struct packet *packet,
+static __always_inline enum reason ipv4_admit(void *data, void *end, __u64 frame_size,
+					      bool only_bridged, struct packet *packet,
 					      struct flow *flow)
 {
 	struct iphdr *ip = data + ETH_HLEN;
@@ -33,17 +34,17 @@ static __always_inline enum reason ipv4_admit(void *data, void *end, struct pack
 	if (unlikely(ip->ihl != 5))
 		return REASON_IP_OPTIONS;
 	packet->length = bpf_ntohs(ip->tot_len);
-	if (unlikely(packet->length < sizeof(*ip) || ETH_HLEN + packet->length > end - data ||
+	if (unlikely(packet->length < sizeof(*ip) || ETH_HLEN + packet->length > frame_size ||
 		     !ipv4_checksum_is_right(ip)))
 		return REASON_BAD_HEADER;
-	if (unlikely(ipv4_is_special(ip->saddr) || ipv4_is_special(ip->daddr)))
+	if (unlikely(ipv4_is_special(ip->saddr) || ipv4_is_special(ip->daddr)) && !only_bridged)
 		return REASON_SPECIAL_ADDRESS;
-	if (unlikely(ip->ttl <= 1))
+	if (unlikely(ip->ttl <= 1) && !only_bridged)
 		return REASON_TTL;
 	/* ip_multipath_l3_keys() routes an ICMP error by the packet that it quotes. */
 	if (unlikely(ip->protocol == IPPROTO_ICMP) && packet->prefix.flags & PREFIX_TRANSPORT &&
 	    (void *)(icmp_type + 1) <= end && *icmp_type != ICMP_ECHO_REQUEST &&
-	    *icmp_type != ICMP_ECHO_REPLY)
+	    *icmp_type != ICMP_ECHO_REPLY && !only_bridged)
 		return REASON_ICMP_CONTROL;
 
 	flow->addresses[0] = *(__u64 *)&ip->saddr;

@@ -19,7 +19,8 @@ static __always_inline bool ipv6_is_special(const struct in6_addr *address)
 }
 
 /* ip6_rcv_core(), and the parts of ip6_forward() that need no route. */
-static __always_inline enum reason ipv6_admit(void *data, void *end, struct packet *packet,
+static __always_inline enum reason ipv6_admit(void *data, void *end, __u64 frame_size,
+					      bool only_bridged, struct packet *packet,
 					      struct flow *flow)
 {
 	const struct prefix *prefix = &packet->prefix;
@@ -32,11 +33,11 @@ static __always_inline enum reason ipv6_admit(void *data, void *end, struct pack
 	if (unlikely(ip->nexthdr == IPPROTO_HOPOPTS))
 		return REASON_IP_OPTIONS;
 	packet->length = sizeof(*ip) + bpf_ntohs(ip->payload_len);
-	if (unlikely(!ip->payload_len || ETH_HLEN + packet->length > end - data))
+	if (unlikely(!ip->payload_len || ETH_HLEN + packet->length > frame_size))
 		return REASON_BAD_HEADER;
-	if (unlikely(ipv6_is_special(&ip->saddr) || ipv6_is_special(&ip->daddr)))
+	if (unlikely(ipv6_is_special(&ip->saddr) || ipv6_is_special(&ip->daddr)) && !only_bridged)
 		return REASON_SPECIAL_ADDRESS;
-	if (unlikely(ip->hop_limit <= 1))
+	if (unlikely(ip->hop_limit <= 1) && !only_bridged)
 		return REASON_TTL;
 
 	/*

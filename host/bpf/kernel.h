@@ -39,6 +39,7 @@ struct nf_hook_entries {
 struct netns_nf {
 	struct nf_hook_entries *hooks_ipv4[5];
 	struct nf_hook_entries *hooks_ipv6[5];
+	struct nf_hook_entries *hooks_bridge[5];
 };
 
 struct netns_nftables {
@@ -87,9 +88,17 @@ struct inet6_dev {
 	struct ipv6_devconf cnf;
 };
 
+typedef struct {
+	struct net *net;
+} possible_net_t;
+
 struct net_device {
 	int ifindex;
 	struct list_head dev_list;
+	struct {
+		struct list_head upper;
+	} adj_list;
+	possible_net_t nd_net;
 	struct in_device *ip_ptr;
 	struct inet6_dev *ip6_ptr;
 	void *dsa_ptr;
@@ -99,6 +108,19 @@ struct net_device {
 	void *rx_handler;
 	struct nf_hook_entries *nf_hooks_ingress;
 	struct nf_hook_entries *nf_hooks_egress;
+};
+
+struct netdev_adjacent {
+	struct net_device *dev;
+	struct list_head list;
+};
+
+struct xdp_rxq_info {
+	struct net_device *dev;
+};
+
+struct xdp_buff {
+	struct xdp_rxq_info *rxq;
 };
 
 struct dst_metrics {
@@ -134,6 +156,7 @@ struct task_struct {
 };
 
 struct sk_buff {
+	struct net_device *dev;
 	__u8 ip_summed : 2;
 	__u32 vlan_all;
 };

@@ -27,7 +27,7 @@ static __always_inline __u16 transport_traits(const struct iphdr *ip, const stru
 }
 
 /* What lies beyond the end of the frame is left as it was; the traits then say so. */
-static __always_inline void read_details(struct xdp_md *ctx, const struct packet *packet,
+static __always_inline void read_details(struct context *ctx, const struct packet *packet,
 					 const struct flow *flow, union details *details,
 					 struct segment_start *segment)
 {
@@ -132,9 +132,8 @@ static __always_inline void key_track(__u32 *key, const struct flow *flow,
 }
 
 /* ip_forward() and ip6_forward() take the hop before their hook. */
-static __always_inline void key_route(__u32 *key, __u8 family, const struct port *out)
+static __always_inline void key_take_hop(__u32 *key, __u8 family)
 {
-	key_put_port(&key[KEY_OUT], out);
 	/* Unless a rule reads it the byte is 0 here, and must not borrow from the next. */
 	if (family == AF_INET)
 		key[KEY_NETWORK + 2] -= 1 << 24;

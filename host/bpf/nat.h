@@ -3,7 +3,7 @@
 
 #include "nic/bpf/checksum.h"
 #include "host/bpf/key.h"
-#include "host/bpf/veth.h"
+#include "host/bpf/hook.h"
 
 /* Returns what the change adds to a ones' complement sum. */
 static __always_inline __u64 replace_word(__u32 *place, __u32 word)
@@ -21,7 +21,7 @@ static __always_inline __u16 changed_checksum(__u16 checksum, __u64 change)
 }
 
 /* For a packet that connection_find() has accepted, and whose transport header is thus whole. */
-static __always_inline void translate(struct xdp_md *ctx, const struct connection *connection,
+static __always_inline void translate(struct context *ctx, const struct connection *connection,
 				      __u8 family, __u8 protocol)
 {
 	const bool sides[2] = {translates_source(connection), translates_destination(connection)};
@@ -32,7 +32,6 @@ static __always_inline void translate(struct xdp_md *ctx, const struct connectio
 	__u32 *addresses = (__u32 *)transport - 2 * words;
 	__u64 change = 0, of_ports = 0;
 	__be16 *ports = transport;
-	__u16 *checksum;
 
 	if (!(sides[0] | sides[1]) || transport + UDP_HEADER_SIZE > end)
 		return;
@@ -51,14 +50,12 @@ static __always_inline void translate(struct xdp_md *ctx, const struct connectio
 		struct iphdr *ip = network;
 
 		ip->check = changed_checksum(ip->check, change);
+	} else {
+		mend_frame_sum(ctx, change);
 	}
-
-	if (protocol == IPPROTO_UDP) {
-		checksum = transport + UDP_CHECKSUM_OFFSET;
-		if (*checksum)
-			*checksum = changed_checksum(*checksum, change + of_ports) ?: 0xffff;
-	} else if (transport + TCP_HEADER_SIZE <= end) {
-		checksum = transport + TCP_CHECKSUM_OFFSET;
-		*checksum = changed_checksum(*checksum, change + of_ports);
-	}
+	mend_transport_checksum(
+		ctx,
+		ETH_HLEN + network_header_size(family) +
+			(protocol == IPPROTO_UDP ? UDP_CHECKSUM_OFFSET : TCP_CHECKSUM_OFFSET),
+		protocol, change, of_ports);
 }

@@ -1,6 +1,7 @@
 /* One frame on its way through the host stages. */
 #pragma once
 
+#include "toolchain/include/base.h"
 #include "nic/bpf/abi.h"
 #include "host/bpf/abi.h"
 
@@ -15,7 +16,14 @@ struct packet {
 	/* Of the IP packet, without the frame's padding. */
 	__u32 length;
 	__u32 rest_of_sum;
-	__u8 verdict;
+	/* The control word of its VLAN tag, or 0. */
+	__u16 tag;
+	__s8 verdict;
 	/* A cache has its flow, so the sketch has too. */
 	bool is_cached;
 };
+
+static __always_inline __u32 packet_stamp(const struct packet *packet)
+{
+	return (packet->now >> KNOB(KNOB_CACHE_JIFFY_BITS)) + packet->epoch;
+}

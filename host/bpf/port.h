@@ -19,13 +19,36 @@ struct {
 	__type(value, struct port_stats);
 } port_stats SEC(".maps");
 
-/* By slot. The kernel empties the slot of a device that goes, so its ifindex can be reused. */
+/* By slot. The kernel empties the slot of a device that goes, so its ifindex can be reused.
+ * Programs of two types cannot share such a map. */
 struct {
 	__uint(type, BPF_MAP_TYPE_DEVMAP);
 	__uint(max_entries, PORT_SLOTS);
 	__type(key, __u32);
 	__type(value, __u32);
-} egress SEC(".maps");
+} egress SEC(".maps"), tc_egress SEC(".maps");
+
+/* The slot by which a dry run's frame would have left. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} dry_run_egress SEC(".maps");
+
+static __always_inline void note_egress(__u32 slot)
+{
+	__u32 zero = 0;
+
+	if (KNOB(KNOB_DRY_RUN))
+		bpf_map_update_elem(&dry_run_egress, &zero, &slot, BPF_ANY);
+}
+
+/* False once the device has gone, even if another has taken its ifindex. */
+static __always_inline bool port_exists(__u32 slot)
+{
+	return bpf_map_lookup_elem(HOOK == HOOK_XDP ? &egress : &tc_egress, &slot);
+}
 
 static __always_inline const struct port *port_at(__u32 slot)
 {
@@ -38,7 +61,7 @@ static __always_inline const struct port *port_find(__u32 ifindex, __u32 *slot)
 	for (__u32 probe = 0; probe < PORT_PROBES; probe++) {
 		const struct port *port;
 
-		*slot = (ifindex + probe) % PORT_SLOTS;
+		*slot = (ifindex + probe * PORT_STRIDE) % PORT_SLOTS;
 		port = bpf_map_lookup_elem(&ports, slot);
 		if (likely(port && READ_ONCE(port->ifindex) == ifindex))
 			return port;
@@ -56,6 +79,17 @@ static __always_inline bool port_is_addressed(const struct port *port, const voi
 {
 	return *(const __u32 *)frame == *(const __u32 *)port->mac &&
 	       *(const __u16 *)(frame + 4) == *(const __u16 *)&port->mac[4];
+}
+
+/* Whether XDP can send what came in by `in` out of `out`, which has `hold`. */
+static __always_inline enum reason xdp_exit_check(const struct port *in, const struct port *out,
+						  enum reason hold)
+{
+	/* XDP_TX can work where redirects do not; the daemon puts this hold last. */
+	if (in == out)
+		return hold == REASON_EGRESS_NO_XDP && in->verdicts & PORT_TRANSMITS ? REASON_FAST
+										     : hold;
+	return !hold && !(in->verdicts & PORT_REDIRECTS) ? REASON_EGRESS_NO_XDP : hold;
 }
 
 static __always_inline struct port_stats *port_stats_at(__u32 slot)

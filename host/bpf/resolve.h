@@ -22,23 +22,6 @@ static __always_inline enum reason lookup_failure(long result)
 	}
 }
 
-/* Whether a frame that came in by `in` may leave by `out`. */
-static __always_inline enum reason egress_check(const struct port *in, const struct port *out,
-						__u8 family)
-{
-	enum reason hold = port_family(out, family)->egress_hold;
-
-	if (in == out) {
-		if (port_family(in, family)->flags & ROUTE_SENDS_REDIRECTS)
-			return REASON_ICMP_REDIRECT;
-		/* XDP_TX can work where redirects do not; the daemon puts this hold last. */
-		if (hold == REASON_EGRESS_NO_XDP && in->verdicts & PORT_TRANSMITS)
-			return REASON_FAST;
-		return hold;
-	}
-	return !hold && !(in->verdicts & PORT_REDIRECTS) ? REASON_EGRESS_NO_XDP : hold;
-}
-
 /* A route, before its neighbour is looked at. */
 struct way {
 	struct bpf_fib_lookup fib;
@@ -49,13 +32,29 @@ struct way {
 	enum reason too_long;
 	bool has_neighbour;
 	bool padded;
+	/* Set by the caller: the program follows stacks; no redirect is sent; this host sends. */
+	bool stacked;
+	bool rebridges;
+	bool is_output;
 };
+
+/* Whether a packet that came in by `in` may leave by `out`. */
+static __always_inline enum reason egress_check(const struct port *in, const struct port *out,
+						__u8 family, const struct way *way)
+{
+	if (in == out && port_family(in, family)->flags & ROUTE_SENDS_REDIRECTS && !way->rebridges)
+		return REASON_ICMP_REDIRECT;
+	return way->stacked ? port_family(out, family)->stacked_egress_hold
+			    : xdp_exit_check(in, out, port_family(out, family)->egress_hold);
+}
+
+#define LOOPBACK_IFINDEX 1
 
 /* The helper tells no MTU without a neighbour. Linux learns no path MTU below this one. */
 #define LEAST_PATH_MTU 552
 
 /* All that Linux does between its prerouting and forward hooks. `way` starts zeroed. */
-static __always_inline enum reason find_way(struct xdp_md *ctx, const struct port *in,
+static __always_inline enum reason find_way(struct context *ctx, const struct port *in,
 					    const struct flow *flow, bool plain, __u32 mark,
 					    struct way *way, struct bpf_fib_lookup *spare)
 {
@@ -69,7 +68,8 @@ static __always_inline enum reason find_way(struct xdp_md *ctx, const struct por
 	if (ingress->flags & ROUTE_PORT_RULES && !plain)
 		return REASON_POLICY_RULE;
 
-	result = route_lookup(ctx, flow, in->ifindex, mark, fib);
+	result =
+		route_lookup(ctx, flow, way->is_output ? LOOPBACK_IFINDEX : in->ifindex, mark, fib);
 	if (!route_is_found(result))
 		return mark && result < 0 ? REASON_POLICY_RULE : lookup_failure(result);
 	way->has_neighbour = result == BPF_FIB_LKUP_RET_SUCCESS;
@@ -78,14 +78,14 @@ static __always_inline enum reason find_way(struct xdp_md *ctx, const struct por
 		return REASON_EGRESS_DEVICE;
 	way->slot = slot;
 	way->padded = out->padded;
-	reason = egress_check(in, out, flow->family);
+	reason = egress_check(in, out, flow->family, way);
 	if (reason)
 		return reason;
 
 	route_next_hop(fib, &way->neighbour);
 	if (ingress->flags & ROUTE_OPAQUE_MULTIPATH && hop_is_multipath(&way->neighbour))
 		return REASON_MULTIPATH_HASH;
-	if (flow->family == AF_INET) {
+	if (flow->family == AF_INET && !way->is_output) {
 		enum source_check check = ingress->source_check;
 
 		/* The way back takes the mark only under src_valid_mark, so both must do. */
@@ -138,7 +138,7 @@ static __always_inline enum reason take_way(const struct way *way, const struct 
  * Fills in `hop`, and returns the reason to count for packets longer than its MTU. That stays 0
  * where the flow is Linux's. A `plain` packet is one whose ports the flow dissector would find.
  */
-static __always_inline enum reason resolve(struct xdp_md *ctx, const struct port *in,
+static __always_inline enum reason resolve(struct context *ctx, const struct port *in,
 					   const struct packet *packet, const struct flow *flow,
 					   bool plain, struct next_hop *hop)
 {

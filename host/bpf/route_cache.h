@@ -86,10 +86,8 @@ static __always_inline void cache_count_miss(const struct packet *packet, __u32 
 static __always_inline __u64 cache_identity(const struct packet *packet, const struct flow *flow,
 					    bool plain)
 {
-	__u32 stamp = (packet->now >> KNOB(KNOB_CACHE_JIFFY_BITS)) + packet->epoch;
-
-	return (__u64)stamp << 32 | packet->slot << 21 | plain << 20 | flow->family << 16 |
-	       flow->protocol << 8;
+	return (__u64)packet_stamp(packet) << 32 | packet->slot << 21 | plain << 20 |
+	       flow->family << 16 | flow->protocol << 8;
 }
 
 _Static_assert(PORT_SLOTS <= 1 << 11, "a slot fits the identity");

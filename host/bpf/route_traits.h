@@ -11,11 +11,12 @@
 	(TRAIT_SPECIAL_SOURCE | TRAIT_SPECIAL_DESTINATION | TRAIT_OTHER_WAY_BACK | TRAIT_MARK_RULES)
 
 /* The interface by which `to` is reached, or 0. */
-static __always_inline __u32 interface_towards(struct xdp_md *ctx, const struct flow *flow,
-					       const __u32 *from, const __u32 *to,
-					       struct bpf_fib_lookup *fib)
+static __always_inline __u32 interface_towards(struct context *ctx, const struct port *in,
+					       const struct flow *flow, const __u32 *from,
+					       const __u32 *to, struct bpf_fib_lookup *fib)
 {
-	*fib = (struct bpf_fib_lookup){.family = flow->family, .ifindex = ctx->ingress_ifindex};
+	*fib = (struct bpf_fib_lookup){
+		.family = flow->family, .ifindex = in->ifindex, .tot_len = 1};
 	if (flow->family == AF_INET)
 		fib->tos = flow->flowinfo;
 	if (from)
@@ -34,19 +35,20 @@ static __always_inline bool may_be_anycast(const __u32 *address)
 }
 
 /* For IPv6 an address without a route is of type unreachable; xt_addrtype asks without a source. */
-static __always_inline bool is_unicast(struct xdp_md *ctx, const struct flow *flow,
-				       const __u32 *address, const __u32 *other, bool unambiguous,
+static __always_inline bool is_unicast(struct context *ctx, const struct port *in,
+				       const struct flow *flow, const __u32 *address,
+				       const __u32 *other, bool unambiguous,
 				       struct bpf_fib_lookup *fib)
 {
 	if (flow->family == AF_INET)
 		return !prefix_lookup(&local_sources, address, AF_INET);
 	return unambiguous && !may_be_anycast(address) &&
-	       interface_towards(ctx, flow, other, address, fib) &&
-	       interface_towards(ctx, flow, NULL, address, fib);
+	       interface_towards(ctx, in, flow, other, address, fib) &&
+	       interface_towards(ctx, in, flow, NULL, address, fib);
 }
 
 /* Those among `wanted`. `fib` is room to work in. */
-static __noinline __u32 route_traits(struct xdp_md *ctx, const struct port *in,
+static __noinline __u32 route_traits(struct context *ctx, const struct port *in,
 				     const struct flow *flow, __u32 wanted,
 				     struct bpf_fib_lookup *fib)
 {
@@ -54,13 +56,13 @@ static __noinline __u32 route_traits(struct xdp_md *ctx, const struct port *in,
 	const __u32 *source = flow_source(flow), *destination = flow_destination(flow);
 
 	if (wanted & TRAIT_SPECIAL_SOURCE &&
-	    is_unicast(ctx, flow, source, destination, unambiguous, fib))
+	    is_unicast(ctx, in, flow, source, destination, unambiguous, fib))
 		wanted &= ~TRAIT_SPECIAL_SOURCE;
 	if (wanted & TRAIT_SPECIAL_DESTINATION &&
-	    is_unicast(ctx, flow, destination, source, unambiguous, fib))
+	    is_unicast(ctx, in, flow, destination, source, unambiguous, fib))
 		wanted &= ~TRAIT_SPECIAL_DESTINATION;
 	if (wanted & TRAIT_OTHER_WAY_BACK && unambiguous &&
-	    interface_towards(ctx, flow, destination, source, fib) == in->ifindex)
+	    interface_towards(ctx, in, flow, destination, source, fib) == in->ifindex)
 		wanted &= ~TRAIT_OTHER_WAY_BACK;
 	if (!(port_family(in, flow->family)->flags & ROUTE_MARK_RULES))
 		wanted &= ~TRAIT_MARK_RULES;

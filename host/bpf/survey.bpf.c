@@ -5,10 +5,7 @@
 #include "host/bpf/abi.h"
 #include "host/bpf/kernel.h"
 
-#define NF_INET_PRE_ROUTING 0
-#define NF_INET_FORWARD 2
-#define NF_INET_POST_ROUTING 4
-
+#define XFRM_POLICY_IN 0
 #define XFRM_POLICY_OUT 1
 #define XFRM_POLICY_FWD 2
 #define XFRM_USERPOLICY_ACCEPT 2
@@ -17,6 +14,7 @@
 #define NETDEV_HASHENTRIES 256
 #define MAX_DEVICES_IN_BUCKET 256
 #define MAX_DEVICES 65536
+#define MAX_UPPERS 8192
 #define RTAX_MTU 2
 
 struct {
@@ -47,14 +45,18 @@ static __always_inline void name_hook(struct nf_hook_entry *entry, struct nf_hoo
 	}
 }
 
-static __noinline void name_hooks(struct nf_hook_entries *entries, struct survey_hooks *out)
+/* Global, so that the verifier goes through it once. */
+__noinline int name_hooks(__u64 address, struct survey_hooks *out)
 {
+	struct nf_hook_entries *entries = (void *)address;
 	__u64 count = entries ? BPF_CORE_READ(entries, num_hook_entries) : 0;
 	__u64 entry_size = bpf_core_type_size(struct nf_hook_entry);
 	void *first = (void *)entries + bpf_core_field_offset(struct nf_hook_entries, hooks);
 	/* nf_hook_entries_get_hook_ops() */
 	struct nf_hook_ops **all_operations = first + count * entry_size;
 
+	if (!out)
+		return 0;
 	out->count = count;
 	for (__u64 i = 0; i < SURVEY_MAX_HOOKS && i < count; i++) {
 		struct nf_hook_ops *operations;
@@ -62,6 +64,16 @@ static __noinline void name_hooks(struct nf_hook_entries *entries, struct survey
 		bpf_probe_read_kernel(&operations, sizeof(operations), all_operations + i);
 		name_hook(first + i * entry_size, operations, &out->hooks[i]);
 	}
+	return 0;
+}
+
+static __always_inline void name_family(const void *lists, struct survey_hooks *out)
+{
+	__u64 addresses[SURVEY_HOOK_POINTS];
+
+	bpf_probe_read_kernel(addresses, sizeof(addresses), lists);
+	for (int point = 0; point < SURVEY_HOOK_POINTS; point++)
+		name_hooks(addresses[point], &out[point]);
 }
 
 static __always_inline void find_generation(struct net *net, struct survey *out)
@@ -90,12 +102,16 @@ int survey_namespace(void *ctx __attribute__((unused)))
 	if (!out)
 		return 0;
 	out->valid = net != NULL;
+	out->namespace_address = (__u64)net;
 	out->jiffies = bpf_jiffies64();
 	out->veth_shows_skb = bpf_core_field_exists(struct veth_xdp_buff, skb);
 	out->flow_dissector = BPF_CORE_READ(net, bpf.run_array[NETNS_BPF_FLOW_DISSECTOR]) != NULL;
 	find_generation(net, out);
 
 	if (bpf_core_field_exists(net->xfrm)) {
+		out->ipsec_inbound = BPF_CORE_READ(net, xfrm.policy_count[XFRM_POLICY_IN]) ||
+				     BPF_CORE_READ(net, xfrm.policy_default[XFRM_POLICY_IN]) !=
+					     XFRM_USERPOLICY_ACCEPT;
 		out->ipsec_policies = BPF_CORE_READ(net, xfrm.policy_count[XFRM_POLICY_OUT]) +
 				      BPF_CORE_READ(net, xfrm.policy_count[XFRM_POLICY_FWD]);
 		out->ipsec_blocks_by_default =
@@ -106,14 +122,42 @@ int survey_namespace(void *ctx __attribute__((unused)))
 	}
 
 	if (bpf_core_field_exists(net->nf)) {
-		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv4[NF_INET_PRE_ROUTING]), &out->ipv4[0]);
-		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv4[NF_INET_FORWARD]), &out->ipv4[1]);
-		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv4[NF_INET_POST_ROUTING]), &out->ipv4[2]);
-		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv6[NF_INET_PRE_ROUTING]), &out->ipv6[0]);
-		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv6[NF_INET_FORWARD]), &out->ipv6[1]);
-		name_hooks(BPF_CORE_READ(net, nf.hooks_ipv6[NF_INET_POST_ROUTING]), &out->ipv6[2]);
+		name_family(&net->nf.hooks_ipv4, out->ipv4);
+		name_family(&net->nf.hooks_ipv6, out->ipv6);
 	}
+	if (bpf_core_field_exists(net->nf.hooks_bridge))
+		name_family(&net->nf.hooks_bridge, out->bridge);
 	return 0;
+}
+
+struct upper_walk {
+	struct list_head *head, *at;
+	struct net *net;
+	bool foreign;
+};
+
+static long check_upper(__u32 index __attribute__((unused)), struct upper_walk *walk)
+{
+	struct list_head *previous = walk->at;
+	struct netdev_adjacent *upper;
+
+	walk->at = BPF_CORE_READ(previous, next);
+	if (!walk->at || walk->at == walk->head)
+		return 1;
+	upper = (void *)walk->at - bpf_core_field_offset(struct netdev_adjacent, list);
+	walk->foreign = BPF_CORE_READ(upper, dev, nd_net.net) != walk->net;
+	return walk->foreign;
+}
+
+/* Global, as name_hooks() is. */
+__noinline int has_foreign_upper(__u64 address)
+{
+	struct net_device *dev = (void *)address;
+	struct list_head *head = &dev->adj_list.upper;
+	struct upper_walk walk = {head, head, BPF_CORE_READ(dev, nd_net.net), false};
+
+	bpf_loop(MAX_UPPERS, check_upper, &walk, 0);
+	return walk.foreign;
 }
 
 static __always_inline int device_facts(struct net_device *dev)
@@ -127,6 +171,8 @@ static __always_inline int device_facts(struct net_device *dev)
 		facts |= DEVICE_NETFILTER_INGRESS;
 	if (bpf_core_field_exists(dev->nf_hooks_egress) && BPF_CORE_READ(dev, nf_hooks_egress))
 		facts |= DEVICE_NETFILTER_EGRESS;
+	if (has_foreign_upper((__u64)dev))
+		facts |= DEVICE_FOREIGN_UPPER;
 	return facts;
 }
 

@@ -1,39 +1,30 @@
-/* The host program. Knobs choose its stages at load time. */
-#include "nic/bpf/count.h"
-#include "nic/bpf/hash.h"
-#include "monitor-primitive/bpf/sketch.h"
-#include "host/bpf/filter.h"
-#include "host/bpf/forward.h"
-#include "host/bpf/guard.h"
-#include "host/bpf/prefix.h"
+/* The host programs for XDP. Knobs choose their stages at load time. */
+#define context xdp_md
+#define HOOK HOOK_XDP
+
+#include "host/bpf/observe.h"
+#include "host/bpf/stack.h"
+#include "host/bpf/xdp/forward.h"
+#include "host/bpf/xdp/prefix.h"
+#include "host/bpf/xdp/vxlan.h"
 
 /* From the NIC's object, joined by the linker. */
 extern __hidden int nic_stages(struct xdp_md *ctx);
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, CLASS_COUNT);
-	__type(key, __u32);
-	__type(value, struct counter);
-} host_counters SEC(".maps");
-
-static __always_inline enum reason why_not_routable(struct xdp_md *ctx)
-{
-	struct ethhdr *eth = frame_start(ctx);
-
-	if ((void *)(eth + 1) > frame_end(ctx))
-		return REASON_NOT_IP;
-	if (is_vlan(eth->h_proto))
-		return REASON_VLAN;
-	if (eth->h_proto == bpf_htons(ETH_P_IP) || eth->h_proto == bpf_htons(ETH_P_IPV6))
-		return REASON_BAD_HEADER;
-	return REASON_NOT_IP;
-}
+/* Not knobs, since the mere presence of a stage would cost a plain router registers. */
+enum program {
+	/* Only takes the prefix off, for TC. */
+	PROGRAM_FRONT,
+	PROGRAM_ROUTER,
+	PROGRAM_RULES,
+	PROGRAM_STACK,
+};
 
 static __always_inline enum reason route_family(struct xdp_md *ctx, const struct port *port,
 						struct packet *packet, __u8 family, bool filters)
 {
-	return filters ? filter(ctx, port, packet, family) : forward(ctx, port, packet, family);
+	return filters ? filter_and_forward(ctx, port, packet, family)
+		       : forward(ctx, port, packet, family);
 }
 
 static __always_inline enum reason route(struct xdp_md *ctx, const struct port *port,
@@ -58,7 +49,7 @@ static __always_inline enum reason route(struct xdp_md *ctx, const struct port *
 				     : REASON_FORWARDING_OFF;
 }
 
-static __always_inline int pipeline(struct xdp_md *ctx, bool filters)
+static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 {
 	struct packet packet = {.verdict = XDP_PASS};
 	enum reason reason = REASON_FAST;
@@ -77,38 +68,46 @@ static __always_inline int pipeline(struct xdp_md *ctx, bool filters)
 		parse(frame_start(ctx), frame_end(ctx), &packet.prefix);
 	else if (unlikely(!strip_prefix(ctx, &packet.prefix)))
 		reason = REASON_NO_PREFIX;
-	if (KNOB(KNOB_HOST_HASH))
-		packet.rest_of_sum = hash_flow(frame_start(ctx), frame_end(ctx), &packet.prefix);
-	if (KNOB(KNOB_HOST_COUNT))
-		count(&host_counters, false, &packet.prefix, frame_length(ctx));
+	if (program == PROGRAM_FRONT)
+		return XDP_PASS;
+	hash_and_count(ctx, &packet);
 
 	port = port_find(ctx->ingress_ifindex, &packet.slot);
 	packet.stats = port ? port_stats_at(packet.slot) : NULL;
 	if (likely(packet.stats)) {
 		if (likely(!reason))
-			reason = route(ctx, port, &packet, filters);
+			reason = program == PROGRAM_STACK
+					 ? pass_stack(ctx, port, &packet)
+					 : route(ctx, port, &packet, program == PROGRAM_RULES);
 		port_count(packet.stats, reason);
 	}
 
-	if (unlikely(!packet.is_cached)) {
-		if (KNOB(KNOB_HOST_HASH))
-			place_in_sketch(&packet.prefix, packet.rest_of_sum);
-		sketch_add(&packet.prefix);
-	}
+	sketch_flow(&packet);
 	return packet.verdict;
 }
 
 SEC("xdp")
 int shunt_xdp(struct xdp_md *ctx)
 {
-	return pipeline(ctx, false);
+	return pipeline(ctx, PROGRAM_ROUTER);
 }
 
-/* Not a knob, since the filter's mere presence would cost a plain router registers. */
 SEC("xdp")
 int shunt_xdp_rules(struct xdp_md *ctx)
 {
-	return pipeline(ctx, true);
+	return pipeline(ctx, PROGRAM_RULES);
+}
+
+SEC("xdp")
+int shunt_xdp_stack(struct xdp_md *ctx)
+{
+	return pipeline(ctx, PROGRAM_STACK);
+}
+
+SEC("xdp")
+int shunt_xdp_front(struct xdp_md *ctx)
+{
+	return pipeline(ctx, PROGRAM_FRONT);
 }
 
 char host_license[] SEC("license") = "Dual MIT/GPL";

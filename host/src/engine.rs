@@ -5,10 +5,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::deploy::{Pipeline, Trace};
+use crate::graph::Wishes;
 use crate::introspect::{Depth, Watcher};
 use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
-use crate::{Error, FastCounts, Graph, Options, Plan, Result, Snapshot, Status};
+use crate::{Error, FastCounts, Graph, Options, Plan, Result, Status};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often to look whether a scan of the routes has ended.
@@ -20,20 +21,18 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The plan for the configuration as it stands. Changes nothing.
 pub fn plan(options: &Options) -> Result<Plan> {
-    Kernel::probe()?;
-    let graph = build_graph(&read_configuration()?.snapshot, None, options);
+    let watcher = read_configuration(&Kernel::probe()?)?;
+    let graph = Graph::rebuild(&watcher.snapshot, None, &wishes(options));
     options.check(&graph)?;
     Ok(Plan::build(&graph, options, &Default::default()))
 }
 
-fn build_graph(snapshot: &Snapshot, before: Option<&Graph>, options: &Options) -> Graph {
-    let mut graph = Graph::rebuild(snapshot, before);
-    options.nic.inspect(|nic| graph.assume_nic(nic));
-    graph
+fn wishes(options: &Options) -> Wishes {
+    Wishes { hook: options.hook, nic: options.nic, ..Default::default() }
 }
 
-pub(crate) fn read_configuration() -> Result<Watcher> {
-    let mut watcher = Watcher::open()?;
+pub(crate) fn read_configuration(kernel: &Kernel) -> Result<Watcher> {
+    let mut watcher = Watcher::open(kernel)?;
     watcher.wait_for_scan();
     watcher.refresh(Depth::Poll)?;
     Ok(watcher)
@@ -51,6 +50,8 @@ pub struct Engine {
     unsettled: bool,
     /// The last round left nothing to do.
     caught_up: bool,
+    /// It ended with steps left to take.
+    is_attaching: bool,
     next_poll: Instant,
     next_tidying: Instant,
 }
@@ -59,7 +60,7 @@ impl Engine {
     /// Reads the configuration and fills the tables, but attaches nothing.
     pub fn prepare(options: Options) -> Result<Self> {
         let kernel = Kernel::probe()?;
-        let watcher = Watcher::open()?;
+        let watcher = Watcher::open(&kernel)?;
         let pipeline = Pipeline::new(&kernel, &watcher.survey()?, &options)?;
         watcher.wait_for_scan();
         let mut engine = Self {
@@ -71,6 +72,7 @@ impl Engine {
             attaches: false,
             unsettled: true,
             caught_up: false,
+            is_attaching: false,
             next_poll: Instant::now(),
             next_tidying: Instant::now(),
         };
@@ -96,7 +98,7 @@ impl Engine {
 
     fn require_a_way_in(&self) -> Result<()> {
         let interfaces = || self.plan.interfaces.iter();
-        if interfaces().any(|plan| matches!(plan.attach, Attach::Xdp | Attach::Idle)) {
+        if interfaces().any(|plan| plan.attach.has_stages()) {
             return Ok(());
         }
         match interfaces().find(|plan| plan.attach == Attach::Failed) {
@@ -121,7 +123,11 @@ impl Engine {
 
     pub fn patience(&self) -> Duration {
         let until_poll = self.next_poll.saturating_duration_since(Instant::now());
-        if self.watcher.is_scanning() { until_poll.min(SCAN_INTERVAL) } else { until_poll }
+        if self.watcher.is_scanning() || self.is_attaching {
+            until_poll.min(SCAN_INTERVAL)
+        } else {
+            until_poll
+        }
     }
 
     /// After an error all traffic is Linux's until a later step succeeds.
@@ -170,6 +176,10 @@ impl Engine {
         }
         self.caught_up = false;
         for _ in 0..MAX_ROUNDS {
+            // Attaching to many ports takes longer than a lease.
+            let overdue = Instant::now() >= self.next_poll;
+            let depth = if overdue { depth.max(Depth::Poll) } else { depth };
+            self.is_attaching = false;
             match self.round(depth) {
                 Ok(false) => {}
                 Ok(true) => {
@@ -192,16 +202,24 @@ impl Engine {
         let refresh = self.watcher.refresh(depth)?;
         let replan = std::mem::take(&mut self.unsettled) || refresh.snapshot_changed;
         if replan {
-            self.graph = build_graph(&self.watcher.snapshot, Some(&self.graph), &self.options);
+            let wishes =
+                Wishes { refused: self.pipeline.xdp_refusals().collect(), ..wishes(&self.options) };
+            self.graph = Graph::rebuild(&self.watcher.snapshot, Some(&self.graph), &wishes);
             self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
             self.pipeline.fill_tables(&self.graph, &self.plan)?;
         }
         self.pipeline.update_neighbours(&refresh.neighbours)?;
+        self.pipeline.update_stations(&refresh.stations)?;
+        if self.pipeline.fdb.has_room_again() {
+            self.watcher.distrust_stations();
+        }
         self.pipeline.publish(self.watcher.generation(), replan || refresh.routing_changed);
         if depth >= Depth::Poll && refresh.caught_up {
             self.pipeline.renew_lease(refresh.survey.jiffies);
         }
-        if replan && self.attaches && self.pipeline.attach(&self.graph, &mut self.plan)? {
+        self.is_attaching =
+            replan && self.attaches && self.pipeline.attach(&self.graph, &mut self.plan)?;
+        if self.is_attaching {
             self.watcher.distrust_links();
             self.unsettled = true;
         }
@@ -224,20 +242,24 @@ impl Engine {
         self.pipeline.rule_counts()
     }
 
-    /// The way of the frame that `make_frame` builds from the MAC address of `interface`, through
-    /// the real program. Nothing is sent or counted.
+    /// The way through the real program of the frame that `make_frame` builds, from the address
+    /// that `interface` routes for and that of a station behind it. Nothing is sent or counted.
     pub fn trace(
         &mut self,
         interface: &str,
-        make_frame: impl FnOnce([u8; 6]) -> Vec<u8>,
+        make_frame: impl FnOnce([u8; 6], Option<[u8; 6]>) -> Vec<u8>,
     ) -> Result<Trace> {
         self.catch_up(Depth::Poll)?;
         let index = self.graph.position(interface)?;
         let (port, plan) = (&self.graph.ports[index], &self.plan.interfaces[index]);
-        if !matches!(plan.attach, Attach::Xdp | Attach::Idle) {
+        if !plan.attach.has_stages() {
             return Err(cannot_accelerate(plan));
         }
-        self.pipeline.trace(&self.graph, port, plan, &make_frame(port.link.mac.unwrap_or_default()))
+        // A bridge passes up only what is for itself, and from a station that it knows.
+        let bridge = self.watcher.snapshot.bridge_of(&port.link).map(|(bridge, _)| bridge);
+        let receiver = bridge.unwrap_or(&port.link).mac.unwrap_or_default();
+        let sender = self.pipeline.fdb.any_station_behind(port.link.ifindex);
+        self.pipeline.trace(&self.graph, port, plan, &make_frame(receiver, sender))
     }
 }
 
@@ -250,7 +272,11 @@ impl Drop for Engine {
 fn cannot_accelerate(plan: &InterfacePlan) -> Error {
     let why = plan.left_to_linux.as_ref();
     Error::remediable(
-        format!("cannot accelerate {}: {}", plan.name, why.map_or("", |why| &why.detail)),
+        format!(
+            "cannot accelerate {}: {}",
+            plan.name,
+            why.map_or("its frames come in by the ports below it", |why| &why.detail)
+        ),
         why.and_then(|why| why.remedy.as_deref()).unwrap_or("another interface"),
     )
 }

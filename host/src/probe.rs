@@ -4,6 +4,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use libbpf_rs::btf::Btf;
@@ -16,7 +17,7 @@ use serde::Serialize;
 use crate::deploy::Pipeline;
 use crate::error::Doing;
 use crate::introspect::Watcher;
-use crate::placement::{Attach, Hook};
+use crate::placement::Attach;
 use crate::{Error, Family, Graph, Options, Plan, Result, abi, engine, sockopt};
 
 /// The kernel's properties that programs are specialised for.
@@ -27,6 +28,16 @@ pub(crate) struct Kernel {
     pub conntrack: bool,
     pub hz: u64,
     pub cpus: u32,
+}
+
+/// Jiffies in a second.
+pub(crate) fn hz() -> u64 {
+    static HZ: LazyLock<u64> = LazyLock::new(|| {
+        // The coarse clock advances by one jiffy.
+        let jiffy = Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).unwrap_or_default();
+        (1.0 / jiffy.as_secs_f64()).round().clamp(10.0, 10_000.0) as u64
+    });
+    *HZ
 }
 
 pub fn require_privileges() -> Result<()> {
@@ -75,14 +86,12 @@ impl Kernel {
             )
         })?;
         let has = |name| btf.type_by_name::<Func<'_>>(name).is_some();
-        // The coarse clock advances by one jiffy.
-        let jiffy = Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).unwrap_or_default();
         let cpus = libbpf_rs::num_possible_cpus().map_err(std::io::Error::other);
         Ok(Self {
             casts: has("bpf_rdonly_cast") && has("bpf_cast_to_kern_ctx"),
             conntrack: has("bpf_xdp_ct_lookup")
                 || Path::new("/sys/kernel/btf/nf_conntrack").exists(),
-            hz: (1.0 / jiffy.as_secs_f64()).round().clamp(10.0, 10_000.0) as u64,
+            hz: hz(),
             cpus: cpus.doing("count the CPUs")? as u32,
         })
     }
@@ -148,7 +157,8 @@ fn examine_into(findings: &mut Findings) -> Option<()> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let kernel =
         findings.require("kernel", &format!("Linux {release}, with BTF"), Kernel::probe())?;
-    let read = engine::read_configuration().and_then(|watcher| Ok((watcher.survey()?, watcher)));
+    let read =
+        engine::read_configuration(&kernel).and_then(|watcher| Ok((watcher.survey()?, watcher)));
     let (survey, watcher) = findings.require("configuration", "all of it can be read", read)?;
     let loaded = Pipeline::new(&kernel, &survey, &Options::default())
         .and_then(|mut pipeline| pipeline.load_samples());
@@ -195,7 +205,7 @@ fn examine_guarantees(
     if watcher.snapshot.links.iter().any(|link| link.is_veth()) {
         findings.either(
             "veth",
-            kernel.casts && survey.veth_shows_skb != 0,
+            watcher.snapshot.veth_shows_skb,
             [
                 "unfinished checksums and VLAN tags of senders are seen",
                 "unfinished checksums are recognised by their value, and a VLAN tag that the \
@@ -206,16 +216,15 @@ fn examine_guarantees(
 }
 
 fn examine_interfaces(findings: &mut Findings, graph: &Graph) {
-    let plan =
-        Plan::build(graph, &Options { hook: Hook::Xdp, ..Default::default() }, &Default::default());
+    let plan = Plan::build(graph, &Options::default(), &Default::default());
     for (port, plan) in graph.ports.iter().zip(plan.interfaces) {
-        if plan.attach == Attach::No {
+        if matches!(plan.attach, Attach::No | Attach::Below) {
             continue;
         }
         let driver = &port.link.driver.name;
         let mut obstacles = plan.left_to_linux.into_iter().chain(plan.ingress).chain(plan.egress);
-        match obstacles.next() {
-            Some(first) => {
+        match (obstacles.next(), plan.against_xdp) {
+            (Some(first), _) => {
                 findings.add(
                     &plan.name,
                     Grade::Limited,
@@ -223,10 +232,15 @@ fn examine_interfaces(findings: &mut Findings, graph: &Graph) {
                     first.remedy,
                 );
             }
-            None if port.link.is_veth() => {
-                findings.add(&plan.name, Grade::Ok, "veth: native XDP, with --hook xdp", None);
+            (None, Some(why)) => {
+                findings.add(
+                    &plan.name,
+                    Grade::Ok,
+                    format!("{driver}: TC, since {why}"),
+                    why.remedy,
+                );
             }
-            None => {
+            (None, None) => {
                 let offload =
                     plan.firmware.map(|(_, card)| format!(", and offload as {}", card.name));
                 findings.add(

@@ -39,9 +39,9 @@ reasons! {
     NoPrefix = REASON_NO_PREFIX, "no-prefix",
         "the frame came without the NIC's prefix";
     NotIp = REASON_NOT_IP, "not-ip",
-        "ARP, or anything else that is not IP";
+        "ARP, or anything else that is neither IP nor simply bridged";
     Vlan = REASON_VLAN, "vlan",
-        "the frame has a VLAN tag";
+        "no device or bridge port takes its VLAN, or it has two tags or a priority tag";
     OtherMac = REASON_OTHER_MAC, "other-mac",
         "broadcast, multicast, or sent to another station";
     ForwardingOff = REASON_FORWARDING_OFF, "forwarding-off",
@@ -91,7 +91,7 @@ reasons! {
     StaleNeighbour = REASON_STALE_NEIGHBOUR, "stale-neighbour",
         "the one packet that makes Linux probe a stale neighbour";
     EgressDevice = REASON_EGRESS_DEVICE, "egress-device",
-        "the route leads to a bridge, tunnel or other interface that is left to Linux";
+        "it would leave by an interface that is down, or of a kind that is left to Linux";
     EgressNoXdp = REASON_EGRESS_NO_XDP, "egress-no-xdp",
         "the drivers cannot pass an XDP frame between these interfaces";
     Padding = REASON_PADDING, "padding",
@@ -106,6 +106,16 @@ reasons! {
         "the connection has a helper, accounting, a timeout policy or a flowtable";
     ConnectionMark = REASON_CONNECTION_MARK, "connection-mark",
         "a rule changes the connection's mark, which only Linux can store";
+    UnknownStation = REASON_UNKNOWN_STATION, "unknown-station",
+        "the FDB lacks its source or its destination, so Linux learns or floods";
+    StationRefresh = REASON_STATION_REFRESH, "station-refresh",
+        "the occasional frame that keeps a busy station from ageing out";
+    BridgePort = REASON_BRIDGE_PORT, "bridge-port",
+        "a bridge or port does not forward it, or has a setting that is not handled";
+    Tunnel = REASON_TUNNEL, "tunnel",
+        "XDP cannot stand in for this VXLAN device";
+    Marked = REASON_MARKED, "marked",
+        "the packet arrived with a mark";
 }
 
 impl fmt::Display for Reason {

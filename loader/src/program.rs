@@ -24,6 +24,7 @@ pub struct Program {
     /// Runs so far and their total time, counted only while [`time_programs`] is in force.
     pub runs: (u64, Duration),
     map_ids: Vec<u32>,
+    takes_skb: bool,
 }
 
 impl Program {
@@ -56,6 +57,7 @@ impl Program {
             instructions: info.xlated_prog_len / 8,
             runs: (info.run_cnt, Duration::from_nanos(info.run_time_ns)),
             translated_bytes: info.jited_prog_len,
+            takes_skb: info.type_ == sys::BPF_PROG_TYPE_SCHED_CLS,
             map_ids,
         })
     }
@@ -78,24 +80,31 @@ impl Program {
             .map(File::from)
     }
 
-    /// Runs an XDP program once on `frame`, as if `ifindex` had received it, and sends nothing.
+    /// Runs a program once on `frame`, as if `ifindex` had received it, and sends nothing.
     /// Returns the verdict and the frame as the program left it.
     pub fn run(&self, frame: &[u8], ifindex: Option<u32>) -> Result<(u32, Vec<u8>)> {
         // Room for a program that grows the frame.
         let mut output = vec![0; frame.len() + 256];
-        let context = ifindex.map(|ingress_ifindex| sys::xdp_md {
+        let of_xdp = ifindex.filter(|_| !self.takes_skb).map(|ingress_ifindex| sys::xdp_md {
             data_end: frame.len() as u32,
             ingress_ifindex,
             ..Default::default()
         });
+        // The start of `struct __sk_buff`, whose eleventh word is the ifindex.
+        let of_tc = ifindex.map(|ifindex| [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, ifindex]);
+        let (context, context_size) = match (&of_xdp, &of_tc) {
+            (Some(context), _) => (std::ptr::from_ref(context).cast(), size_of_val(context)),
+            (_, Some(context)) => (context.as_ptr().cast(), size_of_val(context)),
+            _ => (std::ptr::null(), 0),
+        };
         let mut options = sys::bpf_test_run_opts {
             sz: size_of::<sys::bpf_test_run_opts>() as _,
             data_in: frame.as_ptr().cast(),
             data_size_in: frame.len() as u32,
             data_out: output.as_mut_ptr().cast(),
             data_size_out: output.len() as u32,
-            ctx_in: context.as_ref().map_or(std::ptr::null(), std::ptr::from_ref).cast(),
-            ctx_size_in: context.as_ref().map_or(0, size_of_val) as u32,
+            ctx_in: context,
+            ctx_size_in: context_size as u32,
             ..Default::default()
         };
         // SAFETY: each pointer in `options` is to a live buffer of the size beside it.

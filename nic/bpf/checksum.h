@@ -3,6 +3,9 @@
 
 #include "toolchain/include/base.h"
 
+#define TCP_CHECKSUM_OFFSET 16
+#define UDP_CHECKSUM_OFFSET 6
+
 /* The ones' complement sum of a few 32-bit words, from their plain sum, which is below 2^44. */
 static __always_inline __u16 fold_checksum(__u64 sum)
 {
@@ -11,9 +14,14 @@ static __always_inline __u16 fold_checksum(__u64 sum)
 	return sum + (sum >> 16);
 }
 
-static __always_inline bool ipv4_checksum_is_right(const struct iphdr *ip)
+static __always_inline __u16 ipv4_header_sum(const struct iphdr *ip)
 {
 	const __u32 *words = (const __u32 *)ip;
 
-	return fold_checksum((__u64)words[0] + words[1] + words[2] + words[3] + words[4]) == 0xffff;
+	return fold_checksum((__u64)words[0] + words[1] + words[2] + words[3] + words[4]);
+}
+
+static __always_inline bool ipv4_checksum_is_right(const struct iphdr *ip)
+{
+	return ipv4_header_sum(ip) == 0xffff;
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 
 from harness.namespace import Namespace
 from harness.packets import mac
@@ -11,7 +12,8 @@ from harness.shunt import wait_until
 PORTS = range(3)
 ETH_P_ALL = 3
 SO_RCVBUFFORCE = 33
-SOL_PACKET, PACKET_IGNORE_OUTGOING = 263, 23
+SOL_PACKET, PACKET_AUXDATA, PACKET_IGNORE_OUTGOING = 263, 8, 23
+TP_STATUS_VLAN_VALID = 16
 
 # Nothing may depend on the machine's settings, on chance or on the clock.
 SYSCTLS = {
@@ -33,6 +35,7 @@ def listener(namespace):
     tap = namespace.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL))
     tap.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 64 << 20)
     tap.setsockopt(SOL_PACKET, PACKET_IGNORE_OUTGOING, 1)
+    tap.setsockopt(SOL_PACKET, PACKET_AUXDATA, 1)
     tap.setblocking(False)
     return tap
 
@@ -41,7 +44,10 @@ def drain(tap):
     frames = []
     with contextlib.suppress(BlockingIOError):
         while True:
-            frame, (interface, *_) = tap.recvfrom(65536)
+            frame, [(_, _, details)], _, (interface, *_) = tap.recvmsg(65536, 64)
+            status, *tag = struct.unpack("=I12xHH", details)
+            if status & TP_STATUS_VLAN_VALID:
+                frame = frame[:12] + struct.pack("!HH", *reversed(tag)) + frame[12:]
             frames.append((interface, frame))
     return frames
 
@@ -85,10 +91,11 @@ class Device:
             yield f"route add 10.{n}.0.0/16 via 10.0.{n}.2"
             yield f"route add 2001:db8:{n}00::/48 via 2001:db8:{n}::2"
 
-    def wait_for_carrier(self, ports):
+    def wait_for_carrier(self, ports, bridge=None):
         """The kernel can put off a link's first packet, and its link-local address, for 1 s."""
         for namespace, name in ((self.router, "eth"), (self.wires, "wire")):
             show = [f"link show dev {name}{n}" for n in ports]
+            show += [f"link show dev {bridge}"] * bool(bridge and name == "eth")
             wait_until(
                 lambda namespace=namespace, show=show: (
                     namespace.ip(show).count("state UP") == len(show)

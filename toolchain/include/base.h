@@ -36,15 +36,9 @@
 #define AF_INET 2
 #define AF_INET6 10
 
-static __always_inline void *frame_start(const struct xdp_md *ctx)
-{
-	return (void *)(long)ctx->data;
-}
-
-static __always_inline void *frame_end(const struct xdp_md *ctx)
-{
-	return (void *)(long)ctx->data_end;
-}
+/* For the context of either hook. */
+#define frame_start(ctx) ((void *)(long)(ctx)->data)
+#define frame_end(ctx) ((void *)(long)(ctx)->data_end)
 
 /* The barrier keeps the compiler from doing 32-bit arithmetic on the pointers themselves. */
 static __always_inline __u64 frame_length(const struct xdp_md *ctx)

@@ -47,6 +47,7 @@ enum Scope {
     Ingress,
     Egress,
     Partial,
+    Hook,
 }
 
 impl Explanation {
@@ -79,6 +80,7 @@ impl Explanation {
             (Scope::Ingress, "What enters by these interfaces stays with Linux:"),
             (Scope::Egress, "What leaves by these interfaces stays with Linux:"),
             (Scope::Partial, "Some packets stay with Linux:"),
+            (Scope::Hook, "These interfaces use TC, and would be faster with XDP:"),
         ] {
             let found = self.obstacles.iter().filter(|located| located.scope == scope);
             let lines: Vec<_> = found.flat_map(Located::lines).collect();
@@ -128,11 +130,13 @@ fn locate(plan: Plan) -> Vec<Located> {
     // Nothing is forwarded from or to the loopback interface.
     for interface in plan.interfaces.into_iter().filter(|interface| interface.name != "lo") {
         let ingress = match interface.attach {
-            Attach::Xdp | Attach::Idle => interface.ingress,
+            Attach::Xdp | Attach::Tc | Attach::Idle | Attach::Below => interface.ingress,
             Attach::No | Attach::Failed => Vec::from_iter(interface.left_to_linux),
         };
         add(Scope::Ingress, Some(&interface.name), ingress);
         add(Scope::Egress, Some(&interface.name), interface.egress);
+        let mendable = interface.against_xdp.filter(|why| why.remedy.is_some());
+        add(Scope::Hook, Some(&interface.name), Vec::from_iter(mendable));
     }
     add(Scope::Partial, None, plan.partial);
     all
@@ -163,7 +167,7 @@ impl Way {
             }
             None => {
                 let mut engine = Engine::prepare(options)?;
-                (engine.trace(&ingress, |mac| packet.frame(mac))?, engine.plan().clone())
+                (engine.trace(&ingress, |to, from| packet.frame(to, from))?, engine.plan().clone())
             }
         };
         let mut obstacles = locate(plan);
@@ -171,6 +175,7 @@ impl Way {
         let by_rule = trace.rules.last().is_some_and(|ruling| ruling.because.is_some());
         obstacles.retain(|located| {
             !by_rule
+                && located.scope != Scope::Hook
                 && Some(located.obstacle.reason) == trace.reason
                 && (located.scope != Scope::Ingress || located.interface.as_ref() == Some(&ingress))
         });

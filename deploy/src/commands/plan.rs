@@ -1,6 +1,6 @@
 use anyhow::Result;
 use shunt_host::Plan;
-use shunt_host::placement::{Attach, InterfacePlan, Place};
+use shunt_host::placement::{InterfacePlan, Place};
 
 use crate::cli::{Format, Setup};
 use crate::output::{obstacle_lines, report, table};
@@ -13,11 +13,25 @@ fn describe(plan: &Plan) -> Vec<String> {
     let mut lines = Vec::new();
     for interface in plan.interfaces.iter().filter(|interface| interface.selected) {
         let name = &interface.name;
-        match &interface.left_to_linux {
-            Some(why) => lines.extend(obstacle_lines("", &format!("{name}: left to Linux: "), why)),
-            None => lines.push(format!("{name}: XDP, offload {}", interface.offload)),
+        match (&interface.left_to_linux, interface.attach.hook()) {
+            (Some(why), _) => {
+                lines.extend(obstacle_lines("", &format!("{name}: left to Linux: "), why))
+            }
+            (None, None) => {
+                lines.push(format!("{name}: served by the programs on the ports below it"))
+            }
+            (None, Some(hook)) => {
+                let hook = hook.to_string().to_uppercase();
+                lines.push(format!("{name}: {hook}, offload {}", interface.offload));
+                lines.extend(
+                    interface
+                        .against_xdp
+                        .iter()
+                        .flat_map(|why| obstacle_lines("  ", "not XDP: ", why)),
+                );
+            }
         }
-        if matches!(interface.attach, Attach::Xdp | Attach::Idle) {
+        if interface.attach.has_stages() {
             lines.extend(stages(interface));
         }
     }

@@ -4,22 +4,28 @@
 //! the host's program comes first and goes last, and knows every prefix that the card may make.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::cards::Cards;
 use super::ports::PortTable;
 use super::programs::Programs;
 use super::sharing::Sharing;
+use super::tc;
 use super::variant::Variant;
 use super::xdp::{self, Side};
 use crate::graph::{Obstacle, Port};
 use crate::netlink::errno;
-use crate::placement::{Attach, InterfacePlan, Place, Refusals, Stage};
+use crate::placement::{Attach, Hook, InterfacePlan, Place, Refusals, Stage};
 use crate::snapshot::Link;
 use crate::{Graph, Plan, Reason, Result, abi};
 
+/// Each step waits for the kernel, and the lease must be renewed between them.
+const TIME_FOR_STEPS: Duration = Duration::from_millis(100);
+
 #[derive(Default)]
 pub struct Attachments {
+    pub may_use_tc: bool,
     pub cards: Cards,
     pub sharing: Sharing,
     pub card_refusals: Refusals,
@@ -27,6 +33,8 @@ pub struct Attachments {
     refused_at_mtu: BTreeMap<u32, u32>,
     /// A refusal holds until the link changes, since each try can reset a NIC.
     driver_refusals: BTreeMap<u32, (Link, Obstacle)>,
+    /// With `auto` such a port moves to TC. Only a new MTU gives XDP another try.
+    pub xdp_refusals: BTreeMap<u32, u32>,
 }
 
 pub enum Step {
@@ -34,6 +42,7 @@ pub enum Step {
     Taken,
     CardRefused(String),
     DriverRefused(io::Error),
+    TcRefused(io::Error),
 }
 
 impl From<io::Result<()>> for Step {
@@ -57,19 +66,25 @@ impl Attachments {
         self.refused_at_mtu.retain(|&ifindex, mtu| {
             links().any(|link| (link.ifindex, link.mtu) == (ifindex, *mtu))
         });
-        let refusing = self.card_refusals.len();
+        let refusing = self.card_refusals.len() + self.xdp_refusals.len();
+        self.xdp_refusals.retain(|&ifindex, mtu| {
+            graph.port_of(ifindex).is_some_and(|port| port.link.mtu == *mtu)
+        });
         self.card_refusals.retain(|ifindex, _| self.refused_at_mtu.contains_key(ifindex));
-        if self.card_refusals.len() < refusing {
+        if self.card_refusals.len() + self.xdp_refusals.len() < refusing {
             return Ok(true);
         }
-        let mut stepped = false;
+        let (mut stepped, deadline) = (false, Instant::now() + TIME_FOR_STEPS);
         for (port, plan) in graph.ports.iter().zip(&mut plan.interfaces) {
-            if plan.attach == Attach::Xdp && ports.slot(plan.ifindex).is_none() {
+            if stepped && Instant::now() > deadline {
+                break;
+            }
+            if plan.attach.hook().is_some() && ports.slot(plan.ifindex).is_none() {
                 let detail =
                     format!("shunt's table of {} ports has no room for it", abi::PORT_SLOTS);
                 plan.fail(Obstacle::new(Reason::IngressDevice, detail));
             }
-            stepped |= self.apply_one(port, plan, programs)?;
+            stepped |= self.apply_one(graph, port, plan, programs)?;
         }
         if !stepped {
             self.cards.keep_only_attached(graph);
@@ -80,6 +95,7 @@ impl Attachments {
 
     fn apply_one(
         &mut self,
+        graph: &Graph,
         port: &Port,
         plan: &mut InterfacePlan,
         programs: &mut Programs,
@@ -92,10 +108,24 @@ impl Attachments {
                 return Ok(false);
             }
         }
-        match self.step(port, plan, programs)? {
+        match self.step(graph, port, plan, programs)? {
             Step::None => return Ok(false),
             Step::Taken => {}
-            Step::DriverRefused(error) if errno(&error) == Some(libc::ENODEV) => {}
+            Step::DriverRefused(error) | Step::TcRefused(error)
+                if errno(&error) == Some(libc::ENODEV) => {}
+            Step::TcRefused(error) => {
+                let obstacle = Obstacle::new(
+                    Reason::TcFilter,
+                    format!("its TC hook refused the program: {error}"),
+                );
+                return Ok(self
+                    .driver_refusals
+                    .insert(link.ifindex, (link.clone(), obstacle))
+                    .is_none());
+            }
+            Step::DriverRefused(_) if self.may_use_tc && port.hook == Some(Hook::Xdp) => {
+                self.xdp_refusals.insert(link.ifindex, link.mtu);
+            }
             Step::DriverRefused(error) => {
                 let refusal = (link.clone(), refusal(link, &error));
                 return Ok(self.driver_refusals.insert(link.ifindex, refusal).is_none());
@@ -114,9 +144,48 @@ impl Attachments {
         Ok(true)
     }
 
-    fn step(&mut self, port: &Port, plan: &InterfacePlan, programs: &mut Programs) -> Result<Step> {
-        let ifindex = port.link.ifindex;
-        let [on_host, on_card] = port.link.own_programs();
+    fn step(
+        &mut self,
+        graph: &Graph,
+        port: &Port,
+        plan: &InterfacePlan,
+        programs: &mut Programs,
+    ) -> Result<Step> {
+        let link = &port.link;
+        let is_wanted =
+            |is_there| plan.attach.hook().is_some() || (plan.attach == Attach::Idle && is_there);
+        let on_tc = port.hook == Some(Hook::Tc);
+        let variant = Variant::of(graph, port, plan);
+        let on_xdp = if on_tc {
+            // One that is there stays, since detaching resets many NICs.
+            let stays = link.own_programs()[0].is_some() && !link.is_veth();
+            (is_wanted(link.runs_shunt()) && (stays || plan.firmware.is_some()))
+                .then(|| Variant::front(plan))
+        } else {
+            is_wanted(link.runs_shunt()).then_some(variant)
+        };
+        let step = self.step_on_xdp(link, plan, on_xdp, programs)?;
+        if !matches!(step, Step::None) {
+            return Ok(step);
+        }
+        let program = (on_tc && is_wanted(link.tc.own().next().is_some()))
+            .then(|| programs.get(variant))
+            .transpose()?;
+        Ok(match tc::step(link.ifindex, &link.tc, program) {
+            None => Step::None,
+            Some(outcome) => outcome.map_or_else(Step::TcRefused, |()| Step::Taken),
+        })
+    }
+
+    fn step_on_xdp(
+        &mut self,
+        link: &Link,
+        plan: &InterfacePlan,
+        wanted: Option<Variant>,
+        programs: &mut Programs,
+    ) -> Result<Step> {
+        let ifindex = link.ifindex;
+        let [on_host, on_card] = link.own_programs();
         let empty_card = || {
             let outcome = xdp::exchange(ifindex, Side::Card, on_card, None);
             thread::sleep(xdp::RING_DRAIN);
@@ -125,12 +194,10 @@ impl Attachments {
         if on_card.is_some() && on_host.is_none() {
             return empty_card();
         }
-        let active =
-            plan.attach == Attach::Xdp || (plan.attach == Attach::Idle && port.link.runs_shunt());
-        let variant = Variant::of(port, plan);
+        let (active, variant) = (wanted.is_some(), wanted.unwrap_or_default());
         let variant =
             Variant { strips_former: variant.strips_former || on_card.is_some(), ..variant };
-        if let Some(step) = self.sharing.step(&port.link, active.then_some(variant), programs)? {
+        if let Some(step) = self.sharing.step(link, active.then_some(variant), programs)? {
             return Ok(step);
         }
         let firmware = plan.firmware.filter(|_| active && plan.on_card);

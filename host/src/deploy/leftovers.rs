@@ -6,9 +6,10 @@ use bytemuck::Zeroable;
 use shunt_loader::Program;
 
 use super::xdp::{self, Side};
-use super::{CONTROL_MAP, PROGRAM_NAMES};
+use super::{CONTROL_MAP, PROGRAM_NAMES, tc};
 use crate::error::Doing;
 use crate::introspect::link_message;
+use crate::introspect::tc::{Qdiscs, Tcx};
 use crate::netlink::{Socket, errno};
 use crate::snapshot::Link;
 use crate::{Error, Result, abi, dispatcher, probe};
@@ -20,9 +21,19 @@ struct Leftover {
     in_dispatcher: Vec<Program>,
 }
 
+fn read_links() -> io::Result<Vec<link_message::LinkMessage>> {
+    let mut socket = Socket::route()?;
+    let (qdiscs, mut tcx) = (Qdiscs::read(&mut socket)?, Tcx::default());
+    let mut links = link_message::dump(&mut socket)?;
+    for link in links.iter_mut().map(|message| &mut message.link) {
+        link.tc = tcx.add_to(qdiscs.of_link(&mut socket, link.ifindex)?, link.ifindex);
+    }
+    Ok(links)
+}
+
 fn find() -> Result<Vec<Leftover>> {
     probe::require_privileges()?;
-    let links = Socket::route().and_then(|mut socket| link_message::dump(&mut socket));
+    let links = read_links();
     let named = |id: Option<u32>, names: &[&str]| {
         Program::from_id(id?).ok().filter(|program| names.contains(&program.name.as_str()))
     };
@@ -39,7 +50,10 @@ fn find() -> Result<Vec<Leftover>> {
     });
     Ok(all
         .filter(|found| {
-            found.on_host.is_some() || found.on_card.is_some() || !found.in_dispatcher.is_empty()
+            found.on_host.is_some()
+                || found.on_card.is_some()
+                || !found.in_dispatcher.is_empty()
+                || found.link.tc.own().next().is_some()
         })
         .collect())
 }
@@ -54,7 +68,9 @@ pub fn remove_leftovers() -> Result<Vec<String>> {
     let found = find()?;
     // The lease ends first: some drivers drop redirected frames once their own program is gone.
     let on_host = found.iter().flat_map(|found| found.on_host.iter().chain(&found.in_dispatcher));
-    for control in on_host.filter_map(|program| program.table(CONTROL_MAP)) {
+    let on_tc = found.iter().flat_map(|found| found.link.tc.own());
+    let on_tc: Vec<_> = on_tc.filter_map(|(id, _)| Program::from_id(id).ok()).collect();
+    for control in on_host.chain(&on_tc).filter_map(|program| program.table(CONTROL_MAP)) {
         control.set(&0u32, &abi::control::zeroed())?;
     }
     let cards: Vec<_> =
@@ -69,6 +85,11 @@ pub fn remove_leftovers() -> Result<Vec<String>> {
         };
         card.and_then(|()| detach(&found.link, Side::Host, &found.on_host))
             .and_then(|()| found.in_dispatcher.iter().try_for_each(leave))
+            .and_then(|()| {
+                found.link.tc.own().try_for_each(|(id, place)| {
+                    detached(&found.link, tc::detach(found.link.ifindex, id, place))
+                })
+            })
     });
     // One failure stops no other interface from being freed.
     hosts.collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;

@@ -6,17 +6,22 @@ mod cards;
 mod connections;
 mod leftovers;
 mod pipeline;
+mod port_record;
 mod ports;
 mod programs;
 mod rules;
 mod sharing;
+mod tc;
 mod variant;
 mod xdp;
 
 pub use leftovers::{leftovers, remove_leftovers};
 pub use pipeline::{Pipeline, Trace};
 
-/// The host program's names in the kernel, by which a later shunt knows it: without the filter
-/// stage, and with it.
-pub const PROGRAM_NAMES: [&str; 2] = ["shunt_xdp", "shunt_xdp_rules"];
+/// The programs' names in the kernel, by which a later shunt knows them. On XDP: one that only
+/// routes, one that also filters, one that follows stacks, and one that only takes prefixes off.
+pub const PROGRAM_NAMES: [&str; 4] =
+    ["shunt_xdp", "shunt_xdp_rules", "shunt_xdp_stack", FRONT_PROGRAM];
+pub const FRONT_PROGRAM: &str = "shunt_xdp_front";
+pub const TC_PROGRAM: &str = "shunt_tc";
 const CONTROL_MAP: &str = "shunt_control";

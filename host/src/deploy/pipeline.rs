@@ -1,7 +1,7 @@
 //! One deployment: its maps, its programs and their hooks.
 
 use serde::{Deserialize, Serialize};
-use shunt_helpers::{Freshness, Hop, NeighbourMirror, RouteMirror};
+use shunt_helpers::{FdbMirror, Freshness, Hop, NeighbourMirror, RouteMirror};
 use shunt_loader::{Loaded, SharedArray};
 use shunt_monitor::{Counters, Sketch};
 use shunt_nic::Firmware;
@@ -13,9 +13,10 @@ use super::connections::Connections;
 use super::ports::{self, PortTable};
 use super::programs::Programs;
 use super::rules::RuleImage;
-use super::variant::Variant;
+use super::variant::{Entry, Variant};
 use crate::firewall::Ruling;
 use crate::graph::Port;
+use crate::introspect::StationChanges;
 use crate::placement::{Hook, InterfacePlan, Offload, Refusals};
 use crate::probe::Kernel;
 use crate::{
@@ -29,6 +30,7 @@ pub struct Pipeline {
     ports: PortTable,
     routes: RouteMirror,
     neighbours: NeighbourMirror,
+    pub fdb: FdbMirror,
     pub rules: RuleImage,
     pub connections: Connections,
     control: SharedArray<abi::control>,
@@ -57,12 +59,14 @@ impl Pipeline {
         let emulates_blocklist = options.offload_drops && options.offload == Offload::Emulated;
         let programs = Programs::new(kernel, survey, emulates_blocklist)?;
         let mut attachments = Attachments::default();
+        attachments.may_use_tc = options.hook == Hook::Auto;
         attachments.cards.emulated_blocklist =
             Blocklist::open(&programs.maps).filter(|_| emulates_blocklist);
         Ok(Self {
             ports: PortTable::open(&programs.maps)?,
             routes: RouteMirror::open(&programs.maps)?,
             neighbours: NeighbourMirror::open(&programs.maps)?,
+            fdb: FdbMirror::open(&programs.maps)?,
             rules: RuleImage::open(&programs.maps, kernel.cpus)?,
             connections: Connections::open(&programs.maps)?,
             control: programs.maps.shared(CONTROL_MAP)?,
@@ -78,13 +82,23 @@ impl Pipeline {
             Variant { routes: PerFamily::from_fn(|_| true), veth: true, ..Default::default() };
         let firmware = Some(Firmware { hash: true, count: true, blocklist: true, queues: 0 });
         self.programs.get(fused)?;
-        self.programs.get(Variant { filters: true, tracks: true, ..fused })?;
+        let rules = Variant { entry: Entry::Rules, filters: true, tracks: true, ..fused };
+        let stack = Variant { bridges: true, vlans: true, ..rules };
+        self.programs.get(rules)?;
+        self.programs.get(Variant { entry: Entry::Tc, ..stack })?;
+        self.programs.get(Variant {
+            entry: Entry::Stack,
+            encapsulates: true,
+            tunnel_port: 4789,
+            ..stack
+        })?;
         self.programs.get(Variant { firmware, emulated: true, ..fused }).map(drop)
     }
 
     pub fn fill_tables(&mut self, graph: &Graph, plan: &Plan) -> Result<()> {
         self.attachments.cards.fill_blocklists(graph, plan)?;
         self.routes.replace(&graph.tables)?;
+        self.fdb.replace(&graph.stacks.tables)?;
         self.connections.set_timeouts(graph.connection_timeouts)?;
         self.rules.replace(&graph.filter)?;
         self.ports.replace(graph)
@@ -92,6 +106,20 @@ impl Pipeline {
 
     pub fn update_neighbours(&mut self, changes: &[(Hop, Option<Freshness>)]) -> Result<()> {
         Ok(changes.iter().try_for_each(|&(hop, state)| self.neighbours.update(hop, state))?)
+    }
+
+    pub fn update_stations(&mut self, changes: &StationChanges) -> Result<()> {
+        if changes.is_whole {
+            self.fdb.keep_only(changes.changed.keys().copied())?;
+        }
+        Ok(changes
+            .changed
+            .iter()
+            .try_for_each(|(&station, &found)| self.fdb.update(station, found))?)
+    }
+
+    pub fn xdp_refusals(&self) -> impl Iterator<Item = u32> {
+        self.attachments.xdp_refusals.keys().copied()
     }
 
     /// Declares the tables good for `generation`, and forgets cached routes if `routing_changed`.
@@ -171,10 +199,13 @@ impl Pipeline {
     ) -> Result<InterfaceStatus> {
         let attached = port.link.xdp.as_ref().and_then(|program| self.programs.by_id(program.id));
         let attached = attached.or(self.attachments.sharing.program(&port.link));
+        let on_tc = port.link.tc.own().find_map(|(id, _)| self.programs.by_id(id));
+        let hook = if on_tc.is_some() { Hook::Tc } else { Hook::Xdp };
+        let attached = on_tc.or(attached);
         let paths = self.ports.paths(plan.ifindex)?;
         Ok(InterfaceStatus {
             name: plan.name.clone(),
-            hook: attached.map(|_| Hook::Xdp),
+            hook: attached.map(|_| hook),
             offload: attached.map(|_| plan.offload),
             instructions: attached.map(|program| program.instructions),
             left_to_linux: plan.left_to_linux.clone(),
@@ -194,7 +225,7 @@ impl Pipeline {
         frame: &[u8],
     ) -> Result<Trace> {
         let Loaded { programs: [program], maps } =
-            self.programs.dry_run(Variant::of(port, plan))?;
+            self.programs.dry_run(Variant::of(graph, port, plan))?;
         let (_, frame) = program.run(frame, Some(plan.ifindex))?;
 
         let (stats, way_out) =

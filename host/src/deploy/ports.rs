@@ -1,15 +1,16 @@
-//! The port table: a slot for each interface that can send or receive XDP frames.
+//! The port table: a slot for each interface that the fast path can go through.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use shunt_loader::{Maps, SharedArray, Table};
 
-use crate::graph::{Obstacle, Port, SourceCheck};
-use crate::{Family, Graph, Reason, Result, abi};
+use super::port_record::encode;
+use crate::{Graph, Reason, Result, abi};
 
 pub struct PortTable {
     ports: SharedArray<abi::port>,
-    egress: Table<u32, u32>,
+    /// For each hook.
+    egress: [Table<u32, u32>; 2],
     stats: Table<u32, abi::port_stats>,
     /// By ifindex.
     slots: BTreeMap<u32, u32>,
@@ -28,7 +29,7 @@ impl PortTable {
     pub fn open(maps: &Maps) -> Result<Self> {
         Ok(Self {
             ports: maps.shared("ports")?,
-            egress: maps.table("egress")?,
+            egress: [maps.table("egress")?, maps.table("tc_egress")?],
             stats: maps.table("port_stats")?,
             slots: BTreeMap::new(),
         })
@@ -44,14 +45,14 @@ impl PortTable {
 
     /// An interface for which there is no room gets no slot, and stays with Linux.
     pub fn replace(&mut self, graph: &Graph) -> Result<()> {
-        let wanted = || graph.ports.iter().filter(|port| port.link.could_run_xdp());
+        let wanted = || graph.ports.iter().filter(|port| port.link.is_known());
         let present: BTreeSet<u32> = wanted().map(|port| port.link.ifindex).collect();
         for (ifindex, slot) in self.slots.clone() {
             // The kernel empties the egress slot of a device that went, even if another came.
-            if !present.contains(&ifindex) || self.egress.get(&slot)?.is_none() {
+            if !present.contains(&ifindex) || self.egress[0].get(&slot)?.is_none() {
                 let unpublished = abi::port { ifindex: 0, ..self.ports.load(slot as usize) };
                 self.ports.store(slot as usize, &unpublished);
-                self.egress.remove(&slot)?;
+                self.egress.iter().try_for_each(|egress| egress.remove(&slot))?;
                 self.slots.remove(&ifindex);
             }
         }
@@ -67,10 +68,13 @@ impl PortTable {
         if let Some(slot) = self.slot(ifindex) {
             return Ok(Some(slot));
         }
-        let mut probes = (0..abi::PORT_PROBES).map(|probe| (ifindex + probe) % abi::PORT_SLOTS);
+        let mut probes = (0..abi::PORT_PROBES)
+            .map(|probe| ifindex.wrapping_add(probe * abi::PORT_STRIDE) % abi::PORT_SLOTS);
         let free = probes.find(|&slot| self.ports.load(slot as usize).ifindex == 0);
         // This fails for a device that has just gone.
-        let Some(slot) = free.filter(|slot| self.egress.set(slot, &ifindex).is_ok()) else {
+        let Some(slot) =
+            free.filter(|slot| self.egress.iter().all(|egress| egress.set(slot, &ifindex).is_ok()))
+        else {
             return Ok(None);
         };
         self.stats.zero_per_cpu(&slot)?;
@@ -89,49 +93,4 @@ pub fn read_paths(stats: &Table<u32, abi::port_stats>, slot: u32) -> Result<Path
         dropped,
         slow: slow.filter(|&(_, packets)| packets > 0).collect(),
     })
-}
-
-fn encode(graph: &Graph, port: &Port) -> abi::port {
-    let family = |family: Family| {
-        let routing = port.routing[family];
-        let code = |hold: Option<&Obstacle>| hold.map_or(0, |obstacle| obstacle.reason as u8);
-        let hold = code(graph.ingress_hold(port, family));
-        let filtered = hold == 0 && graph.filter.headers[family].is_some();
-        abi::port_family {
-            mtu: routing.mtu.try_into().unwrap_or(u16::MAX),
-            ingress_hold: if filtered { Reason::CatchingUp as u8 } else { hold },
-            egress_hold: code(port.egress_hold(family)),
-            flags: bits([
-                (routing.port_rules, abi::ROUTE_PORT_RULES),
-                (routing.opaque_multipath, abi::ROUTE_OPAQUE_MULTIPATH),
-                (routing.sends_redirects, abi::ROUTE_SENDS_REDIRECTS),
-                (routing.has_limits, abi::ROUTE_HAS_LIMITS),
-                (filtered, abi::ROUTE_FILTERED),
-                (routing.mark_rules, abi::ROUTE_MARK_RULES),
-                (routing.unambiguous, abi::ROUTE_UNAMBIGUOUS),
-            ]) as u8,
-            source_check: match routing.source_check {
-                SourceCheck::Off => shunt_helpers::abi::SOURCE_CHECK_OFF,
-                SourceCheck::Strict => shunt_helpers::abi::SOURCE_CHECK_STRICT,
-                SourceCheck::Loose => shunt_helpers::abi::SOURCE_CHECK_LOOSE,
-            } as u8,
-            unused: 0,
-        }
-    };
-    abi::port {
-        ipv4: family(Family::Ipv4),
-        ipv6: family(Family::Ipv6),
-        mac: port.link.mac.unwrap_or_default(),
-        padded: port.padded.into(),
-        name: port.link.raw_name,
-        ifindex: port.link.ifindex,
-        verdicts: bits([
-            (port.redirects, abi::PORT_REDIRECTS),
-            (port.transmits, abi::PORT_TRANSMITS),
-        ]),
-    }
-}
-
-fn bits<const N: usize>(flags: [(bool, u32); N]) -> u32 {
-    flags.into_iter().filter(|&(set, _)| set).fold(0, |all, (_, bit)| all | bit)
 }

@@ -9,17 +9,19 @@ use shunt_loader::{Knobs, Loaded, Loader, Maps, Program};
 use shunt_nic::{Firmware, Secrets};
 
 use super::blocklist;
-use super::variant::{Constants, Variant};
+use super::variant::{Constants, Entry, Variant};
 use crate::error::Doing;
 use crate::probe::Kernel;
 use crate::{Result, abi};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pipeline.bpf.o"));
+const TC_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tc.bpf.o"));
+const ARRIVAL_MAP: &str = "arrivals";
 const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
 const DECISION_MAP: &str = "decisions";
 /// The maps that packets write to.
-const WRITTEN_MAPS: [&str; 9] = [
+const WRITTEN_MAPS: [&str; 10] = [
     "host_counters",
     "nic_counters",
     "sketch",
@@ -29,6 +31,7 @@ const WRITTEN_MAPS: [&str; 9] = [
     "walks",
     CACHE_MAP,
     DECISION_MAP,
+    ARRIVAL_MAP,
 ];
 
 pub struct Programs {
@@ -47,6 +50,7 @@ impl Programs {
             secrets,
             kernel_casts: kernel.casts,
             generation_address: survey.generation_address,
+            namespace_address: survey.namespace_address,
             generation_mask: survey.generation_mask,
             hz: kernel.hz,
             cpus: kernel.cpus,
@@ -54,6 +58,7 @@ impl Programs {
         let variant = Variant::default();
         let maps = Loader::new(OBJECT, &variant.knobs(&constants))
             .resize(CACHE_MAP, constants.cache_pairs(variant))
+            .resize(ARRIVAL_MAP, 1)
             .resize(
                 blocklist::ENTRY_MAP,
                 if emulates_blocklist { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
@@ -100,14 +105,20 @@ impl Programs {
         Ok(&self.loaded[&variant])
     }
 
-    /// Only a program that filters has a decision cache, and then its own.
+    /// A program has its own caches of decisions and arrivals, if it uses them.
     fn loader<'a>(&'a self, variant: Variant, knobs: &'a Knobs) -> Loader<'a> {
-        let written = if variant.dry_run { &WRITTEN_MAPS[..] } else { &[DECISION_MAP] };
+        let written =
+            if variant.dry_run { &WRITTEN_MAPS[..] } else { &[DECISION_MAP, ARRIVAL_MAP] };
         let pairs = self.constants.cache_pairs(variant);
-        Loader::new(OBJECT, knobs)
-            .reuse(&self.maps, written)
-            .resize(CACHE_MAP, pairs)
-            .resize(DECISION_MAP, if variant.filters { pairs } else { 1 })
+        let routes = variant.routes != Default::default();
+        let decides = variant.filters || (variant.is_stacked() && routes);
+        let arrives = variant.bridges || variant.vlans || variant.tunnel_port != 0;
+        let loader =
+            Loader::new(if variant.entry == Entry::Tc { TC_OBJECT } else { OBJECT }, knobs)
+                .reuse(&self.maps, written)
+                .resize(CACHE_MAP, pairs)
+                .resize(DECISION_MAP, if decides { pairs } else { 1 });
+        if arrives { loader } else { loader.resize(ARRIVAL_MAP, 1) }
     }
 
     /// For libxdp, which loads a program itself. The kernel lets no program that can resize a frame
@@ -129,7 +140,12 @@ impl Programs {
         // A test run starts on the host, so the NIC's part must too.
         // Without the blocklist the filter drops the same, and names the rule.
         let firmware = variant.firmware.map(|firmware| Firmware { blocklist: false, ..firmware });
-        let variant = Variant { dry_run: true, emulated: firmware.is_some(), firmware, ..variant };
+        let variant = Variant {
+            dry_run: true,
+            emulated: firmware.is_some() && variant.entry != Entry::Tc,
+            firmware,
+            ..variant
+        };
         Ok(self.loader(variant, &variant.knobs(&self.constants)).load([variant.program_name()])?)
     }
 }

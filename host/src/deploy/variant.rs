@@ -4,12 +4,24 @@ use shunt_loader::Knobs;
 use shunt_nic::{Firmware, Secrets};
 
 use crate::graph::Port;
-use crate::placement::{InterfacePlan, Offload, Stage};
-use crate::{PerFamily, abi};
+use crate::placement::{Hook, InterfacePlan, Offload, Stage};
+use crate::{Graph, PerFamily, abi};
+
+/// In the order of [`super::PROGRAM_NAMES`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entry {
+    #[default]
+    Router,
+    Rules,
+    Stack,
+    Front,
+    Tc,
+}
 
 /// All that differs between the programs of one deployment. Interfaces that agree share one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Variant {
+    pub entry: Entry,
     /// `None` where every stage is fused into the host program.
     pub firmware: Option<Firmware>,
     pub emulated: bool,
@@ -18,27 +30,72 @@ pub struct Variant {
     pub filters: bool,
     pub tracks: bool,
     pub veth: bool,
+    pub bridges: bool,
+    pub vlans: bool,
+    pub encapsulates: bool,
+    /// The UDP port to decapsulate, or 0.
+    pub tunnel_port: u16,
     pub dry_run: bool,
 }
 
 impl Variant {
-    pub fn of(port: &Port, plan: &InterfacePlan) -> Self {
+    /// The program that forwards.
+    pub fn of(graph: &Graph, port: &Port, plan: &InterfacePlan) -> Self {
+        let has = |stage| port.stages.contains(&stage);
+        let stacked = [
+            Stage::Vlan,
+            Stage::Bridge,
+            Stage::Decapsulate,
+            Stage::Encapsulate,
+            Stage::VlanOut,
+            Stage::BridgeOut,
+        ];
+        let stages = Self {
+            // Also while the stage is held, so that a hold comes and goes without a new program.
+            routes: PerFamily::from_fn(|family| has(Stage::route(family))),
+            filters: has(Stage::Filter),
+            tracks: has(Stage::Conntrack),
+            bridges: has(Stage::Bridge),
+            vlans: has(Stage::Vlan),
+            encapsulates: has(Stage::Encapsulate),
+            tunnel_port: if has(Stage::Decapsulate) { graph.stacks.tunnel_port } else { 0 },
+            ..Self::default()
+        };
+        if port.hook == Some(Hook::Tc) {
+            // It gets no prefix, so of the NIC's work it is spared only the counting.
+            let counted = plan.firmware.is_some_and(|(firmware, _)| firmware.count);
+            let firmware = counted.then(|| Firmware { count: true, ..Default::default() });
+            return Self { entry: Entry::Tc, firmware, ..stages };
+        }
+        let Self { firmware, emulated, strips_former, .. } = Self::front(plan);
+        let entry = if stacked.into_iter().any(has) {
+            Entry::Stack
+        } else if stages.filters {
+            Entry::Rules
+        } else {
+            Entry::Router
+        };
+        Self { entry, firmware, emulated, strips_former, veth: port.link.is_veth(), ..stages }
+    }
+
+    /// The program on XDP for a port that forwards on TC.
+    pub fn front(plan: &InterfacePlan) -> Self {
         Self {
+            entry: Entry::Front,
             // The queue is the card's business alone.
             firmware: plan.firmware.map(|(firmware, _)| Firmware { queues: 0, ..firmware }),
             emulated: plan.offload == Offload::Emulated,
             strips_former: plan.offload == Offload::Hw,
-            // Also while the stage is held, so that a hold comes and goes without a new program.
-            routes: PerFamily::from_fn(|family| port.stages.contains(&Stage::route(family))),
-            filters: port.stages.contains(&Stage::Filter),
-            tracks: port.stages.contains(&Stage::Conntrack),
-            veth: port.link.is_veth(),
-            dry_run: false,
+            ..Self::default()
         }
     }
 
     pub fn program_name(self) -> &'static str {
-        super::PROGRAM_NAMES[usize::from(self.filters)]
+        super::PROGRAM_NAMES.get(self.entry as usize).copied().unwrap_or(super::TC_PROGRAM)
+    }
+
+    pub fn is_stacked(self) -> bool {
+        matches!(self.entry, Entry::Stack | Entry::Tc)
     }
 
     pub fn knobs(self, constants: &Constants) -> Knobs {
@@ -56,7 +113,14 @@ impl Variant {
             .with(abi::KNOB_TRACK, self.tracks)
             .with(abi::KNOB_CPUS, constants.cpus)
             .with(shunt_helpers::abi::KNOB_HZ, constants.hz)
-            .with(abi::KNOB_DRY_RUN, self.dry_run)
+            .with(abi::KNOB_STACKED, self.is_stacked())
+            .with(abi::KNOB_FILTER, self.filters)
+            .with(abi::KNOB_BRIDGE, self.bridges)
+            .with(abi::KNOB_VLAN, self.vlans)
+            .with(abi::KNOB_TUNNEL_PORT, self.tunnel_port.to_be())
+            .with(abi::KNOB_ENCAPSULATE, self.encapsulates)
+            .with(abi::KNOB_NAMESPACE, constants.namespace_address)
+            .with(shunt_helpers::abi::KNOB_DRY_RUN, self.dry_run)
             .with(shunt_helpers::abi::KNOB_KERNEL_CASTS, constants.kernel_casts)
             .with(abi::KNOB_GENERATION_ADDRESS, constants.generation_address)
             .with(abi::KNOB_GENERATION_MASK, constants.generation_mask)
@@ -79,6 +143,7 @@ pub struct Constants {
     pub secrets: Secrets,
     pub kernel_casts: bool,
     pub generation_address: u64,
+    pub namespace_address: u64,
     pub generation_mask: u32,
     pub hz: u64,
     pub cpus: u32,

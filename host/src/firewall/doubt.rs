@@ -21,6 +21,10 @@ pub enum Doubt {
     Ipv4,
     /// The frame's padding is not cut off yet.
     Ingress,
+    /// The key lacks the names of a bridge's ports.
+    FromBridge,
+    /// At postrouting such a packet has no ingress interface.
+    Bridged,
 }
 
 impl Doubt {
@@ -35,6 +39,8 @@ impl Doubt {
             Self::SpecialDestination => has(abi::TRAIT_SPECIAL_DESTINATION),
             Self::OtherWayBack => has(abi::TRAIT_OTHER_WAY_BACK),
             Self::RoutedByMark => has(abi::TRAIT_MARK_RULES).and(&key::any_bit(key::MARK, !0)),
+            Self::FromBridge => has(abi::TRAIT_FROM_BRIDGE),
+            Self::Bridged => has(abi::TRAIT_BRIDGED),
             Self::Ipv4 => key::is_family(crate::Family::Ipv4).into(),
             Self::Ingress => Condition::constant(point == HookPoint::Ingress),
         }
@@ -56,6 +62,8 @@ impl Doubt {
             Self::OtherWayBack => "a reverse path that may not lead back to the ingress interface",
             Self::RoutedByMark => "a route lookup that a mark can steer",
             Self::Ipv4 => "the IPv4 checksum, or bytes after that header",
+            Self::FromBridge => "the name of a bridge's port",
+            Self::Bridged => "the ingress interface of bridged packets at postrouting",
             Self::Ingress => "the length at the ingress hook",
         }
     }

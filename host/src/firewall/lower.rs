@@ -157,6 +157,9 @@ impl<'a, 'p> Lowering<'a, 'p> {
 
     /// Breaks if no packet gets further in the rule.
     fn item(&mut self, at: &mut Cursor<'a>, item: &'a Item) -> ControlFlow<()> {
+        if self.station.point == HookPoint::Postrouting && item.reads(key::IN..key::OUT) {
+            self.guard(at, Doubt::Bridged)?;
+        }
         match item {
             Item::Match(condition) => return self.narrow(at, condition.clone()),
             Item::Lookup { query, inverted } => return self.lookup(at, query, *inverted),

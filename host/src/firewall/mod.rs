@@ -23,4 +23,5 @@ pub use doubt::Doubt;
 pub use filter::Filter;
 pub use model::*;
 pub use names::{RuleName, Ruling, table_title};
+pub use sequence::is_chain_or_harmless;
 pub use value::{Bit, Value, neighbour};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shunt_helpers::classifier::Assignment;
 
-use super::{Condition, Doubt, Value, key};
+use super::{Bit, Condition, Doubt, Value, key};
 use crate::Family;
 use crate::snapshot::HookPoint;
 
@@ -44,6 +44,8 @@ pub enum Scope {
     Ip6,
     Inet,
     Netdev,
+    /// Its rules are listed, and left to Linux.
+    Bridge,
 }
 
 impl Scope {
@@ -319,6 +321,21 @@ impl Table {
             }
         }
         (chains, sets)
+    }
+}
+
+impl Item {
+    pub fn reads(&self, words: std::ops::Range<u8>) -> bool {
+        match self {
+            Self::Match(condition) => {
+                condition.0.iter().flatten().any(|test| words.contains(&test.word))
+            }
+            Self::Lookup { query: Query::Set { key, .. }, .. } | Self::VerdictMap { key, .. } => {
+                key.0.iter().any(|bit| matches!(bit, Bit::Key { word, .. } if words.contains(word)))
+            }
+            Self::Assign(assignment) => assignment.take != 0 && words.contains(&assignment.source),
+            _ => false,
+        }
     }
 }
 

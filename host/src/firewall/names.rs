@@ -46,6 +46,7 @@ pub fn table_title(backend: Backend, scope: Scope, name: &str) -> String {
         (Backend::Nftables, Scope::Ip6) => "nftables ip6",
         (Backend::Nftables, Scope::Inet) => "nftables inet",
         (Backend::Nftables, Scope::Netdev) => "nftables netdev",
+        (Backend::Nftables, Scope::Bridge) => "nftables bridge",
     };
     format!("{kind} table {name:?}")
 }

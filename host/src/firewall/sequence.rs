@@ -39,7 +39,11 @@ impl Sequence {
     pub fn of(firewall: &Firewall, family: Family) -> Result<Self, Obstacle> {
         let mut sequence = Self::default();
         let rules = &firewall.rules;
-        if let Some(table) = rules.tables.iter().find(|table| table.lacks_rules) {
+        if let Some(table) = rules
+            .tables
+            .iter()
+            .find(|table| table.lacks_rules && table.scope != super::Scope::Bridge)
+        {
             let why = match table.backend {
                 Backend::Nftables => "a rule is too large for the kernel to list it",
                 Backend::Legacy => "it is not laid out as iptables does it",
@@ -165,4 +169,11 @@ fn legacy_priorities(table: &str) -> &'static [i32] {
         "security" => &[50],
         _ => &[],
     }
+}
+
+/// Whether a function on a hook does no more than run a chain, or nothing at all.
+pub fn is_chain_or_harmless(function: &str) -> bool {
+    function.starts_with("nft_do_chain_")
+        || LEGACY.contains(&function)
+        || HARMLESS.contains(&function)
 }

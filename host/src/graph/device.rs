@@ -2,9 +2,10 @@
 
 use shunt_nic::Profile;
 
-use super::{Obstacle, netfilter};
+use super::{Obstacle, netfilter, stack};
 use crate::firewall::Filter;
-use crate::snapshot::Link;
+use crate::placement::Hook;
+use crate::snapshot::{Layer, Link, Qdisc};
 use crate::{Family, Reason, Snapshot};
 
 /// What the kernel may set up by itself. None of these shapes.
@@ -39,27 +40,53 @@ const REDIRECTING_DRIVERS: [&str; 12] = [
     "virtio_net",
 ];
 
-pub fn ingress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
+/// Those that hold every frame that enters. `hook` is that of a program on this very link.
+pub fn entry_obstacles(snapshot: &Snapshot, link: &Link, hook: Option<Hook>) -> Vec<Obstacle> {
     let held = |detail: String| Obstacle::new(Reason::IngressDevice, detail);
     if let Some(detail) = unsupported_type(link) {
         return vec![held(detail)];
     }
-    let mut found = Vec::from_iter(membership(snapshot, link).map(held));
+    let mut found = Vec::from_iter(stack::obstacle(snapshot, link, Reason::IngressDevice));
+    found.extend(stack::membership_obstacle(snapshot, link, Reason::IngressDevice));
     if link.master.is_none() && link.has_upper_device {
         found.push(held("a macvlan or other stacked device takes its frames first".into()));
     }
-    // On a veth the program itself finds the tag.
-    if !link.is_veth() && !link.driver.vlan_stripping.is_empty() {
-        let switches: String =
-            link.driver.vlan_stripping.iter().map(|f| format!(" {f} off")).collect();
-        found.push(
-            Obstacle::new(Reason::Vlan, "the NIC strips VLAN tags, so XDP cannot tell VLANs apart")
-                .remedy(format!("ethtool -K {}{switches}", link.name)),
-        );
+    if !link.up && !link.could_run_tc() {
+        found.push(held("it is down".into()));
     }
-    if link.tc.ingress_filters {
+    if hook == Some(Hook::Xdp) {
+        found.extend(hidden_tags(snapshot, link));
+    }
+    if hook != Some(Hook::Tc) && link.tc.foreign().next().is_some() {
         found.push(Obstacle::new(Reason::TcFilter, "it has a tc filter or tcx program on ingress"));
+    } else if hook == Some(Hook::Tc) && link.tc.overtakes() {
+        found
+            .push(Obstacle::new(Reason::TcFilter, "a tc filter or tcx program runs after shunt's"));
     }
+    found
+}
+
+/// A NIC can take a tag out before XDP, which then takes the frame for untagged.
+pub fn hidden_tags(snapshot: &Snapshot, link: &Link) -> Option<Obstacle> {
+    let (detail, first) = match link.is_veth() {
+        _ if link.driver.vlan_stripping.is_empty() => return None,
+        false => ("the NIC strips VLAN tags, so XDP cannot tell VLANs apart", ""),
+        true if snapshot.veth_shows_skb || link.member.is_none() => return None,
+        true => (
+            "on this kernel XDP misses a VLAN tag that its peer keeps aside",
+            "at the far end ethtool -K PEER txvlan off, and here ",
+        ),
+    };
+    let switches: String = link.driver.vlan_stripping.iter().map(|f| format!(" {f} off")).collect();
+    Some(
+        Obstacle::new(Reason::Vlan, detail)
+            .remedy(format!("{first}ethtool -K {}{switches}", link.name)),
+    )
+}
+
+/// Those that hold, beyond [`entry_obstacles`], what IP gets from `link`.
+pub fn ingress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
+    let mut found = Vec::new();
     // Only the crossing into another namespace clears a packet's mark.
     if link.peer.is_some_and(|peer| peer.same_namespace) {
         found.extend(snapshot.rules.iter().filter(|rule| rule.matches_mark).map(|rule| {
@@ -71,13 +98,17 @@ pub fn ingress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
     found
 }
 
-pub fn egress_obstacles(snapshot: &Snapshot, filter: &Filter, link: &Link) -> Vec<Obstacle> {
+fn is_unusable(link: &Link) -> Option<Obstacle> {
+    let state = if link.up { "it has no carrier" } else { "it is down" };
+    let detail = unsupported_type(link).or((!link.up || !link.running).then(|| state.into()))?;
+    Some(Obstacle::new(Reason::EgressDevice, detail))
+}
+
+/// Those that hold what is routed to `link`, on either hook.
+pub fn egress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
     let held = |detail: String| Obstacle::new(Reason::EgressDevice, detail);
-    if let Some(detail) = unsupported_type(link) {
-        return vec![held(detail)];
-    }
-    if !link.up || !link.running {
-        return vec![held(if link.up { "it has no carrier" } else { "it is down" }.into())];
+    if let Some(obstacle) = is_unusable(link) {
+        return vec![obstacle];
     }
     let mut found = Vec::from_iter(membership(snapshot, link).map(held));
     if !link.uses_arp {
@@ -94,22 +125,61 @@ pub fn egress_obstacles(snapshot: &Snapshot, filter: &Filter, link: &Link) -> Ve
         );
         found.push(Obstacle::new(Reason::SpecialRoute, detail).only(Family::Ipv4).remedy(remedy));
     }
-    let mut qdiscs = link.tc.qdiscs.iter();
-    if let Some(qdisc) = qdiscs.find(|q| !q.is_default || !PLAIN_QDISCS.contains(&q.kind.as_str()))
-    {
-        found.push(Obstacle::new(
-            Reason::Qdisc,
-            format!("XDP would bypass its {} qdisc", qdisc.kind),
-        ));
+    found
+}
+
+/// A qdisc that the operator added, or that may shape.
+fn shaper(link: &Link) -> Option<&Qdisc> {
+    link.tc
+        .qdiscs
+        .iter()
+        .find(|qdisc| !qdisc.is_default || !PLAIN_QDISCS.contains(&qdisc.kind.as_str()))
+}
+
+pub fn shapes(link: &Link) -> bool {
+    shaper(link).is_some() || link.tc.egress_filters
+}
+
+/// Those that hold every frame that a program on `hook` would send by `link`, or through it.
+pub fn exit_obstacles(
+    snapshot: &Snapshot,
+    filter: &Filter,
+    link: &Link,
+    hook: Hook,
+) -> Vec<Obstacle> {
+    if let Some(obstacle) = is_unusable(link) {
+        return vec![obstacle];
     }
+    let mut found = Vec::from_iter(stack::obstacle(snapshot, link, Reason::EgressDevice));
+    found.extend(stack::membership_obstacle(snapshot, link, Reason::EgressDevice));
+    if hook == Hook::Tc {
+        found.extend(link.tc.curious_filter.as_ref().map(|kind| {
+            Obstacle::new(
+                Reason::TcFilter,
+                format!("its {kind} filter may read a packet's route or connection"),
+            )
+        }));
+        found.extend(netfilter::egress_obstacles(filter, link));
+        return found;
+    }
+    found.extend(shaper(link).map(|qdisc| {
+        Obstacle::new(Reason::Qdisc, format!("XDP would bypass its {} qdisc", qdisc.kind))
+            .remedy("--hook tc")
+    }));
     if link.tc.egress_filters {
         found.push(Obstacle::new(Reason::TcFilter, "it has a tc filter or tcx program on egress"));
     }
     found.extend(netfilter::egress_obstacles(filter, link));
     // Last, since the programs waive this one for a packet that leaves where it came in.
-    if !is_redirect_target(link) {
-        found.push(not_a_redirect_target(link));
-    }
+    found.extend(match &link.layer {
+        Layer::Vxlan(vxlan) => stack::tunnel_obstacle(snapshot, link, vxlan),
+        Layer::Other if !link.could_run_xdp() => Some(
+            Obstacle::new(Reason::EgressDevice, "XDP cannot send by this kind of interface")
+                .remedy("--hook auto"),
+        ),
+        Layer::Other if !is_redirect_target(link) => Some(not_a_redirect_target(link)),
+        _ => None,
+    });
     found
 }
 
@@ -152,7 +222,7 @@ fn not_a_redirect_target(link: &Link) -> Obstacle {
 }
 
 fn unsupported_type(link: &Link) -> Option<String> {
-    (!link.could_run_xdp()).then(|| match &link.kind {
+    (!link.is_known()).then(|| match &link.kind {
         Some(kind) => format!("{kind} interfaces are left to Linux"),
         None => "it is not Ethernet".into(),
     })
@@ -160,6 +230,6 @@ fn unsupported_type(link: &Link) -> Option<String> {
 
 fn membership(snapshot: &Snapshot, link: &Link) -> Option<String> {
     let master = link.master?;
-    let master = snapshot.links.iter().find(|other| other.ifindex == master);
+    let master = snapshot.link(master);
     Some(format!("it is a member of {}", master.map_or("another device", |master| &master.name)))
 }

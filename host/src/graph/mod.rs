@@ -1,9 +1,12 @@
 //! What the configuration asks of each interface: its stages, and what keeps traffic with Linux.
 
 mod device;
+mod hook;
 mod netfilter;
 mod obstacle;
 mod routing;
+mod stack;
+mod stages;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -11,10 +14,13 @@ use std::sync::Arc;
 
 use shunt_helpers::RouteTables;
 
+use hook::Chooser;
+pub use hook::Wishes;
 pub use obstacle::Obstacle;
+pub use stack::Stacks;
 
 use crate::firewall::Filter;
-use crate::placement::Stage;
+use crate::placement::{Hook, Stage};
 use crate::snapshot::Link;
 use crate::{Error, Family, PerFamily, Reason, Result, Snapshot};
 
@@ -28,16 +34,33 @@ pub struct Graph {
     pub tables: RouteTables,
     pub filter: Arc<Filter>,
     pub connection_timeouts: [u32; 3],
+    pub stacks: Stacks,
+    pub sets_priority: bool,
+    pub calls_for_tagged: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Port {
     pub link: Link,
+    /// Where its program goes; `None` if it takes none. Never `auto`.
+    pub hook: Option<Hook>,
+    /// Why `auto` has not chosen XDP.
+    pub against_xdp: Option<Obstacle>,
     /// In the order in which they run.
     pub stages: Vec<Stage>,
-    /// These hold all that enters here, and all that would leave here. The first is counted.
+    /// What holds all of its frames, if nothing can be accelerated.
+    pub idle: Option<Obstacle>,
+    /// These hold all that IP gets from here, and all that is routed to here. The first is counted.
     pub ingress: Vec<Obstacle>,
     pub egress: Vec<Obstacle>,
+    /// These hold all frames that go through it, upward and by hook downward.
+    pub entry: Vec<Obstacle>,
+    pub exit_by_xdp: Vec<Obstacle>,
+    pub exit_by_tc: Vec<Obstacle>,
+    /// See [`stack::calls`].
+    pub calls: PerFamily<bool>,
+    /// It has a qdisc or egress filters that frames must meet.
+    pub shapes: bool,
     pub routing: PerFamily<Routing>,
     /// See [`Filter::blocklist`].
     pub blocklist: Vec<usize>,
@@ -71,17 +94,20 @@ pub enum SourceCheck {
 
 impl Graph {
     pub fn build(snapshot: &Snapshot) -> Self {
-        Self::rebuild(snapshot, None)
+        Self::rebuild(snapshot, None, &Wishes::default())
     }
 
     /// Spares compiling the rules if they are those of `before`.
-    pub fn rebuild(snapshot: &Snapshot, before: Option<&Self>) -> Self {
+    pub fn rebuild(snapshot: &Snapshot, before: Option<&Self>, wishes: &Wishes) -> Self {
         let known =
             before.map(|before| &before.filter).filter(|filter| filter.source == snapshot.firewall);
         let filter = known.cloned().unwrap_or_else(|| Filter::compile(&snapshot.firewall).into());
         let mut graph = Self {
             filter,
             connection_timeouts: snapshot.sysctls.connection_timeouts,
+            stacks: Stacks::of(snapshot),
+            sets_priority: snapshot.sysctls.forwarding_sets_priority,
+            calls_for_tagged: snapshot.sysctls.bridges_call_for_tagged,
             ..Default::default()
         };
         if snapshot.routes.incomplete || snapshot.firewall.incomplete {
@@ -91,60 +117,72 @@ impl Graph {
         graph.everywhere.extend(graph.filter.obstacles.iter().cloned());
         routing::add_obstacles_and_tables(snapshot, &mut graph);
         graph.partial.extend(netfilter::partial_obstacles(&graph.filter, &snapshot.sysctls));
-        graph.ports = snapshot.links.iter().map(|link| graph.port(snapshot, link)).collect();
+        if graph.stacks.overflows {
+            let detail =
+                "there are more VLANs on ports than shunt mirrors, and the rest stay with Linux";
+            graph.partial.push(Obstacle::new(Reason::Vlan, detail));
+        }
+        let chooser = Chooser::new(snapshot, wishes);
+        graph.ports =
+            snapshot.links.iter().map(|link| graph.port(snapshot, &chooser, link)).collect();
+        stages::add(snapshot, &mut graph);
         graph
     }
 
-    fn port(&self, snapshot: &Snapshot, link: &Link) -> Port {
-        let mut ingress = device::ingress_obstacles(snapshot, link);
-        let mut stages = vec![Stage::Parse, Stage::Hash, Stage::Count];
-        ingress.extend(netfilter::ingress_obstacles(&self.filter, link));
-        let mut routed = Vec::new();
-        for family in Family::ALL {
-            match routing::why_not_forwarding(snapshot, link, family) {
-                None => routed.push(family),
-                Some(obstacle) => ingress.push(obstacle),
-            }
+    /// Without its stages, which depend on other ports.
+    fn port(&self, snapshot: &Snapshot, chooser: &Chooser<'_>, link: &Link) -> Port {
+        let (hook, against_xdp) = chooser.choose(link);
+        let mut entry = device::entry_obstacles(snapshot, link, hook);
+        let mut ingress = entry.clone();
+        let stacked_chain =
+            netfilter::of_stacked_ingress(&self.filter, link).filter(|_| link.is_known());
+        if link.member.is_some() || hook.is_none() {
+            ingress.extend(stacked_chain.clone());
         }
-        // An emulated card knows its port by the address.
-        let shares_address = |other: &Link| {
-            other.mac == link.mac && other.ifindex != link.ifindex && other.could_run_xdp()
-        };
-        let is_free = |family: &&Family| {
-            !self.filter.leading_rules.is_empty()
-                && !ingress.iter().chain(&self.everywhere).any(|obstacle| obstacle.holds(**family))
-                && !snapshot.links.iter().any(shares_address)
-        };
-        let blocklist: Vec<_> = routed
-            .iter()
-            .filter(is_free)
-            .flat_map(|&family| self.filter.blocklist(link, family))
-            .collect();
-        stages.extend((!blocklist.is_empty()).then_some(Stage::Blocklist));
-        stages.push(Stage::Sketch);
-        let any = |has: &dyn Fn(Family) -> bool| routed.iter().copied().any(has);
-        stages.extend(any(&|family| self.filter.tracks(family)).then_some(Stage::Conntrack));
-        stages
-            .extend(any(&|family| self.filter.headers[family].is_some()).then_some(Stage::Filter));
-        stages.extend(routed.into_iter().map(Stage::route));
+        entry.extend(stacked_chain);
+        if link.member.is_none() {
+            ingress.extend(device::ingress_obstacles(snapshot, link));
+            ingress.extend(netfilter::ingress_obstacles(&self.filter, link));
+            ingress.extend(
+                Family::ALL
+                    .iter()
+                    .filter_map(|&family| routing::why_not_forwarding(snapshot, link, family)),
+            );
+        }
+        ingress.dedup();
         Port {
             link: link.clone(),
-            stages,
-            blocklist,
+            hook,
+            against_xdp,
+            stages: Vec::new(),
+            idle: None,
+            blocklist: Vec::new(),
             ingress,
-            egress: device::egress_obstacles(snapshot, &self.filter, link),
+            egress: device::egress_obstacles(snapshot, link),
+            entry,
+            exit_by_xdp: device::exit_obstacles(snapshot, &self.filter, link, Hook::Xdp),
+            exit_by_tc: device::exit_obstacles(snapshot, &self.filter, link, Hook::Tc),
+            calls: stack::calls(snapshot, link),
+            shapes: device::shapes(link),
             routing: PerFamily::from_fn(|family| {
                 routing::checks(snapshot, &self.tables, link, family)
             }),
-            redirects: device::redirects(link),
+            redirects: chooser.redirects(link),
             transmits: device::transmits(link),
             padded: !link.is_veth() && link.driver.name != "virtio_net",
         }
     }
 
-    /// Gives every port the quirks of the driver of `nic`.
-    pub fn assume_nic(&mut self, nic: &shunt_nic::Profile) {
-        self.ports.iter_mut().for_each(|port| port.redirects &= nic.host_redirects);
+    pub fn port_of(&self, ifindex: u32) -> Option<&Port> {
+        self.ports.get(self.ports.binary_search_by_key(&ifindex, |port| port.link.ifindex).ok()?)
+    }
+
+    /// What keeps with Linux all of `family` that br_netfilter takes.
+    pub fn bridging_hold(&self, family: Family) -> Option<&Obstacle> {
+        let of_netfilter = |obstacle: &&Obstacle| {
+            matches!(obstacle.reason, Reason::Firewall | Reason::Ipvs | Reason::CatchingUp)
+        };
+        self.everywhere.iter().filter(of_netfilter).find(|obstacle| obstacle.holds(family))
     }
 
     /// The place of the interface `name` in `ports`.
@@ -165,7 +203,12 @@ impl Graph {
 }
 
 impl Port {
-    pub fn egress_hold(&self, family: Family) -> Option<&Obstacle> {
-        self.egress.iter().find(|obstacle| obstacle.holds(family))
+    pub fn exit(&self, hook: Hook) -> &[Obstacle] {
+        if hook == Hook::Tc { &self.exit_by_tc } else { &self.exit_by_xdp }
+    }
+
+    /// What keeps with Linux all of `family` that a program on `hook` would route to here.
+    pub fn egress_hold(&self, hook: Hook, family: Family) -> Option<&Obstacle> {
+        self.egress.iter().chain(self.exit(hook)).find(|obstacle| obstacle.holds(family))
     }
 }

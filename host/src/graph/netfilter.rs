@@ -1,8 +1,8 @@
 //! What in netfilter keeps traffic with Linux, beside the rules themselves.
 
 use super::Obstacle;
-use crate::firewall::{Chain, Filter, Ruleset, Table, table_title};
-use crate::snapshot::{HookPoint, Link, Sysctls};
+use crate::firewall::{Chain, Filter, Ruleset, Scope, Table, is_chain_or_harmless, table_title};
+use crate::snapshot::{Firewall, HookPoint, Link, Sysctls};
 use crate::{Family, PerFamily, Reason};
 
 /// The chains at `point` that name `link`, or that may.
@@ -19,6 +19,45 @@ fn chains_on<'a>(rules: &'a Ruleset, link: &Link, point: HookPoint) -> Vec<(&'a 
 fn of_chain((table, chain): (&Table, &Chain), what: &str) -> Obstacle {
     let title = table_title(table.backend, table.scope, &table.name);
     Obstacle::new(Reason::Firewall, format!("chain {:?} in {title} {what}", chain.name))
+}
+
+/// The base chains, in tables that are awake, that do more than accept.
+fn active_chains(rules: &Ruleset) -> impl Iterator<Item = (&Table, &Chain)> {
+    let awake = rules.tables.iter().filter(|table| !table.dormant);
+    awake
+        .flat_map(|table| table.chains.iter().map(move |chain| (&**table, chain)))
+        .filter(|(table, chain)| chain.is_active() || table.lacks_rules)
+}
+
+pub fn of_bridge_hooks(firewall: &Firewall) -> Option<Obstacle> {
+    let is_known =
+        |function: &&String| function.starts_with("br_nf_") || is_chain_or_harmless(function);
+    if let Some(function) = firewall.bridge_hooks.iter().find(|function| !is_known(function)) {
+        return Some(Obstacle::new(
+            Reason::Firewall,
+            format!("the kernel function {function} is on a bridge hook"),
+        ));
+    }
+    let found = active_chains(&firewall.rules).find(|(table, _)| table.scope == Scope::Bridge)?;
+    Some(of_chain(found, "filters bridges"))
+}
+
+/// Whether what this host sends or receives meets a rule, conntrack or anything else.
+pub fn meets_own_packets(firewall: &Firewall, family: Family) -> bool {
+    let shared = firewall.hooks[family].iter().filter(|hook| hook.point != HookPoint::Forward);
+    let mut functions = shared.map(|hook| &hook.function).chain(&firewall.local_hooks);
+    !functions.all(|function| is_chain_or_harmless(function))
+        || active_chains(&firewall.rules).any(|(table, chain)| {
+            table.scope.sees(family) && chain.point() != Some(HookPoint::Forward)
+        })
+}
+
+/// The filter stage runs the ingress chains of a port alone, and only for what it routes itself.
+pub fn of_stacked_ingress(filter: &Filter, link: &Link) -> Option<Obstacle> {
+    let rules = &filter.source.rules;
+    let mut chains = chains_on(rules, link, HookPoint::Ingress);
+    chains.retain(|(_, chain)| chain.is_active());
+    of_ingress_hook(rules, link).or_else(|| Some(of_chain(chains.pop()?, "is on its ingress hook")))
 }
 
 pub fn ingress_obstacles(filter: &Filter, link: &Link) -> Vec<Obstacle> {
@@ -67,7 +106,7 @@ fn of_ingress_hook(rules: &Ruleset, link: &Link) -> Option<Obstacle> {
         chains.retain(|(_, chain)| {
             chain.is_active() && chain.base.as_ref().is_some_and(|base| base.devices.is_some())
         });
-        let astray = chains.pop().filter(|_| link.could_run_xdp())?;
+        let astray = chains.pop().filter(|_| link.is_known())?;
         return Some(of_chain(astray, "names it, but is not on its ingress hook"));
     }
     if chains.is_empty() || rules.tables.iter().any(|table| table.has_flowtable && !table.dormant) {

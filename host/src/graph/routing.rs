@@ -132,6 +132,7 @@ fn add_quirk(snapshot: &Snapshot, prefix: IpNet, quirk: Quirk, graph: &mut Graph
         Quirk::UnknownAttribute(attribute) => {
             special(&format!("its route has attribute {attribute}, which is not handled"));
         }
+        Quirk::HopLimit => {}
         Quirk::NotUnicast => graph.tables.sources.push((prefix, Source::MaybeLocal)),
         Quirk::HostScope => {
             let detail = format!("the route to {prefix} has scope host, which can void a gateway");

@@ -25,14 +25,21 @@ pub(crate) fn router() -> Snapshot {
     snapshot
 }
 
+fn with_xdp(snapshot: &Snapshot) -> Graph {
+    Graph::rebuild(snapshot, None, &Wishes { hook: super::Hook::Xdp, ..Default::default() })
+}
+
 /// IPv4's ingress and egress hold after `change`.
 fn holds(change: impl FnOnce(&mut Snapshot)) -> (Option<Reason>, Option<Reason>) {
     let mut snapshot = router();
     change(&mut snapshot);
-    let graph = Graph::build(&snapshot);
+    let graph = with_xdp(&snapshot);
     let port = &graph.ports[0];
     let reason = |obstacle: Option<&Obstacle>| obstacle.map(|obstacle| obstacle.reason);
-    (reason(graph.ingress_hold(port, Family::Ipv4)), reason(port.egress_hold(Family::Ipv4)))
+    (
+        reason(graph.ingress_hold(port, Family::Ipv4)),
+        reason(port.egress_hold(super::Hook::Xdp, Family::Ipv4)),
+    )
 }
 
 #[test]
@@ -44,7 +51,7 @@ fn a_plain_router_has_no_obstacle() {
 fn a_nic_that_strips_tags_is_held_with_the_line_that_frees_it() {
     let mut snapshot = router();
     snapshot.links[0].driver.vlan_stripping = vec!["rx-vlan-hw-parse".into()];
-    let obstacle = Graph::build(&snapshot).ports[0].ingress[0].clone();
+    let obstacle = with_xdp(&snapshot).ports[0].ingress[0].clone();
     assert_eq!(obstacle.reason, Reason::Vlan);
     assert_eq!(obstacle.remedy.as_deref(), Some("ethtool -K eth0 rx-vlan-hw-parse off"));
 }

@@ -36,6 +36,7 @@ impl Events {
                 libc::RTNLGRP_IPV4_NETCONF,
                 libc::RTNLGRP_IPV6_NETCONF,
                 libc::RTNLGRP_NEXTHOP,
+                super::vlans::RTNLGRP_BRVLAN,
             ])?,
             ipsec: optional(XFRM, &[XFRMNLGRP_POLICY, XFRMNLGRP_EXPIRE])?,
             xdp_features: optional(GENERIC, xdp_feature_group.as_slice())?,

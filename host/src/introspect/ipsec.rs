@@ -32,8 +32,11 @@ struct Policy {
 }
 
 pub fn read(survey: &abi::survey) -> io::Result<Ipsec> {
-    let mut ipsec =
-        Ipsec { blocks_by_default: survey.ipsec_blocks_by_default != 0, ..Ipsec::default() };
+    let mut ipsec = Ipsec {
+        blocks_by_default: survey.ipsec_blocks_by_default != 0,
+        guards_input: survey.ipsec_inbound != 0,
+        ..Ipsec::default()
+    };
     if survey.ipsec_policies == 0 {
         return Ok(ipsec);
     }

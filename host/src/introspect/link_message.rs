@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::layer_message;
 use crate::PerFamily;
 use crate::netlink::headers::Ifinfomsg;
 use crate::netlink::{Attributes, Message, Request, Socket, errno};
@@ -59,6 +60,7 @@ impl LinkMessage {
                 same_namespace: namespace.is_none(),
                 mtu: far.link.mtu,
                 runs_xdp: far.native_program.is_some(),
+                mac: far.link.mac,
             })),
             Err(error) if matches!(errno(&error), Some(libc::ENODEV | libc::EINVAL)) => Ok(None),
             Err(error) => Err(error),
@@ -71,11 +73,18 @@ fn decode(message: Message<'_>) -> io::Result<LinkMessage> {
     let has = |flag: libc::c_int| header.flags & flag as u32 != 0;
     let mtu = attributes.number(libc::IFLA_MTU).unwrap_or(0);
     let xdp = attributes.nested(libc::IFLA_XDP)?;
+    let info = attributes.nested(libc::IFLA_LINKINFO)?;
+    let namespace = attributes.number(libc::IFLA_LINK_NETNSID);
+    let lower = attributes.number(libc::IFLA_LINK).filter(|_| namespace.is_none());
     let link = Link {
         ifindex: header.ifindex,
         name: attributes.text(libc::IFLA_IFNAME).unwrap_or_default(),
         raw_name: attributes.get(libc::IFLA_IFNAME).unwrap_or_default().padded_name(),
-        kind: attributes.nested(libc::IFLA_LINKINFO)?.text(libc::IFLA_INFO_KIND),
+        kind: info.text(libc::IFLA_INFO_KIND),
+        layer: layer_message::layer(info, lower, namespace.is_none())?,
+        member: layer_message::member(info)?,
+        promiscuous: attributes.number::<u32>(libc::IFLA_PROMISCUITY).unwrap_or(0) != 0,
+        in_switch: attributes.get(libc::IFLA_PHYS_SWITCH_ID).is_some(),
         mac: attributes
             .number(libc::IFLA_ADDRESS)
             .filter(|_| header.link_type == libc::ARPHRD_ETHER),
@@ -87,7 +96,6 @@ fn decode(message: Message<'_>) -> io::Result<LinkMessage> {
         conf: decode_conf(attributes.nested(libc::IFLA_AF_SPEC)?, mtu)?,
         ..Default::default()
     };
-    let namespace = attributes.number(libc::IFLA_LINK_NETNSID);
     Ok(LinkMessage {
         link,
         native_program: xdp.number(IFLA_XDP_DRV_PROG_ID),

@@ -10,7 +10,7 @@ use shunt_nic::Profile;
 use super::ethtool::Ethtool;
 use super::survey::Surveyor;
 use super::xdp_features::XdpFeatureReader;
-use super::{link_message, tc};
+use super::{link_message, tc, vlans};
 use crate::deploy::PROGRAM_NAMES;
 use crate::error::Doing;
 use crate::netlink::Socket;
@@ -26,6 +26,7 @@ pub struct LinkReader {
     details: BTreeMap<u32, (Driver, TrafficControl)>,
     /// By ifindex and id. A dispatcher gets a new id with each change of its members.
     programs: BTreeMap<(u32, u32), XdpProgram>,
+    tcx: tc::Tcx,
 }
 
 impl LinkReader {
@@ -35,6 +36,7 @@ impl LinkReader {
             xdp_features: XdpFeatureReader::open().doing("look for the netdev netlink family")?,
             details: BTreeMap::new(),
             programs: BTreeMap::new(),
+            tcx: tc::Tcx::default(),
         })
     }
 
@@ -67,7 +69,7 @@ impl LinkReader {
             link.xdp = program(message.native_program, &PROGRAM_NAMES)
                 .or(program(message.generic_program, &[]));
             link.offloaded = program(message.offloaded_program, &[shunt_nic::PROGRAM_NAME]);
-            if link.could_run_xdp() {
+            if link.is_known() {
                 let facts = surveyor.device(ifindex)?;
                 let details = match self.details(ifindex, &mut qdiscs) {
                     Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
@@ -86,7 +88,8 @@ impl LinkReader {
                         .and_then(|mut tool| tool.receive_queues());
                     link.driver.receive_queues = queues.unwrap_or(0);
                 }
-                link.tc = tc::with_tcx(tc, ifindex);
+                link.tc = self.tcx.add_to(tc, ifindex);
+                link.has_foreign_upper = facts & abi::DEVICE_FOREIGN_UPPER != 0;
                 link.has_upper_device = facts & abi::DEVICE_RX_HANDLER != 0;
                 link.netfilter_ingress = facts & abi::DEVICE_NETFILTER_INGRESS != 0;
                 link.netfilter_egress = facts & abi::DEVICE_NETFILTER_EGRESS != 0;
@@ -96,6 +99,8 @@ impl LinkReader {
             }
             links.push(link);
         }
+        self.tcx.forget_unused();
+        vlans::read(&mut self.socket, &mut links).doing("read the VLANs")?;
         Ok(links)
     }
 
@@ -116,8 +121,10 @@ impl LinkReader {
         vlan_stripping.retain(|feature| VLAN_STRIPPING.contains(&feature.as_str()));
         // Not every driver gives its name.
         let name = ethtool.driver().unwrap_or_default();
-        let details =
-            (Driver { name, vlan_stripping, ..Default::default() }, qdiscs.of_link(ifindex)?);
+        let details = (
+            Driver { name, vlan_stripping, ..Default::default() },
+            qdiscs.of_link(&mut self.socket, ifindex)?,
+        );
         self.details.insert(ifindex, details.clone());
         Ok(details)
     }

@@ -3,9 +3,9 @@
 mod addresses;
 mod ethtool;
 mod events;
-
+mod fdb;
 mod ipsec;
-
+mod layer_message;
 pub(crate) mod link_message;
 mod links;
 mod multipath_probe;
@@ -21,9 +21,11 @@ mod route_set;
 mod routes;
 mod rules;
 mod survey;
-mod tc;
+pub(crate) mod tc;
+mod vlans;
 mod watcher;
 mod xdp_features;
 
+pub use fdb::StationChanges;
 pub use netfilter::read_counted;
 pub use watcher::{Depth, Watcher};

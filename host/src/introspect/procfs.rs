@@ -28,7 +28,17 @@ pub fn sysctls() -> io::Result<Sysctls> {
         ..Default::default()
     };
     let ipv6 = Conf { forwarding: read("ipv6/conf/all/forwarding")? != 0, ..Default::default() };
+    let ports = read_optional("/proc/sys/net/ipv4/ip_local_port_range")?;
+    let mut ports = ports.split_whitespace().map(|port| port.parse().unwrap_or(0));
     Ok(Sysctls {
+        forwarding_sets_priority: read("ipv4/ip_forward_update_priority")? != 0,
+        default_ttl: read("ipv4/ip_default_ttl")? as u8,
+        local_ports: [(); 2].map(|()| ports.next().unwrap_or(0)),
+        bridges_call: PerFamily {
+            ipv4: read("bridge/bridge-nf-call-iptables")? != 0,
+            ipv6: read("bridge/bridge-nf-call-ip6tables")? != 0,
+        },
+        bridges_call_for_tagged: read("bridge/bridge-nf-filter-vlan-tagged")? != 0,
         all: PerFamily { ipv4, ipv6 },
         multipath_hash_policy: PerFamily {
             ipv4: read("ipv4/fib_multipath_hash_policy")?,

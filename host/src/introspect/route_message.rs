@@ -18,6 +18,7 @@ const RTA_DEL_REASON: u16 = 32;
 const RTAX_FASTOPEN_NO_COOKIE: u16 = 17;
 const RTAX_LOCK: u16 = 1;
 const RTAX_MTU: u16 = 2;
+const RTAX_HOPLIMIT: u16 = 10;
 const RTCF_REDIRECTED: u32 = 0x4_0000;
 const RTNH_F_ONLINK: u32 = 4;
 const LOOPBACK: u32 = 1;
@@ -70,7 +71,7 @@ pub fn decode(message: Message<'_>) -> io::Result<Option<RouteMessage>> {
         {
             Some(Quirk::HostScope)
         }
-        libc::RTN_UNICAST => metrics.and_then(|metrics| metric_quirk(metrics, attributes)),
+        libc::RTN_UNICAST => metrics.and_then(|metrics| metric_quirk(family, metrics, attributes)),
         // A lookup that ends at one of these fails, as with no route.
         libc::RTN_BLACKHOLE | libc::RTN_UNREACHABLE | libc::RTN_PROHIBIT | libc::RTN_THROW => None,
         _ => ipv4.then_some(Quirk::NotUnicast),
@@ -79,14 +80,19 @@ pub fn decode(message: Message<'_>) -> io::Result<Option<RouteMessage>> {
     Ok(Some(RouteMessage { family, destination, quirk, hops, gateway }))
 }
 
-fn metric_quirk(metrics: Attributes<'_>, route: Attributes<'_>) -> Option<Quirk> {
+fn metric_quirk(family: Family, metrics: Attributes<'_>, route: Attributes<'_>) -> Option<Quirk> {
     if metrics.iter().any(|(kind, _)| kind > RTAX_FASTOPEN_NO_COOKIE) {
         return Some(Quirk::UnknownAttribute(libc::RTA_METRICS));
     }
     let mtu = metrics.number(RTAX_MTU).unwrap_or(0);
     let locked = metrics.number::<u32>(RTAX_LOCK).is_some_and(|locks| locks & 1 << RTAX_MTU != 0);
     let nexthop_object = route.get(RTA_NH_ID).is_some();
-    (mtu != 0 || locked).then_some(Quirk::Mtu { mtu, locked, nexthop_object })
+    let sets_ttl = family == Family::Ipv4 && metrics.get(RTAX_HOPLIMIT).is_some();
+    match (mtu != 0 || locked, sets_ttl) {
+        (true, true) => Some(Quirk::UnknownAttribute(libc::RTA_METRICS)),
+        (true, false) => Some(Quirk::Mtu { mtu, locked, nexthop_object }),
+        (false, _) => sets_ttl.then_some(Quirk::HopLimit),
+    }
 }
 
 fn decode_hops(value: Value<'_>) -> io::Result<Vec<Hop>> {

@@ -9,8 +9,8 @@ use shunt_loader::{Knobs, Loader, Program, Table};
 
 use crate::error::Doing;
 use crate::netlink::Value;
-use crate::snapshot::{Hook, HookPoint};
-use crate::{Error, Family, Result, abi};
+use crate::snapshot::{Firewall, Hook, HookPoint};
+use crate::{Error, PerFamily, Result, abi};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/survey.bpf.o"));
 
@@ -86,29 +86,39 @@ fn ask(program: &Program, [first, second]: [u32; 2]) -> Result<u32> {
     Ok(program.run(bytemuck::bytes_of(&frame), None)?.0)
 }
 
-/// The kernel functions on the hooks that a forwarded packet of `family` crosses.
-pub fn hooks(survey: &abi::survey, family: Family) -> Vec<Hook> {
-    let points = match family {
-        Family::Ipv4 => &survey.ipv4,
-        Family::Ipv6 => &survey.ipv6,
+/// The kernel functions on the hooks, without any rules.
+pub fn hooks(survey: &abi::survey) -> Firewall {
+    let names = |list| listed(list, HookPoint::Forward).map(|hook| hook.function);
+    let forwarding = |lists: &[abi::survey_hooks]| {
+        let points = HookPoint::FORWARDING.into_iter();
+        points.flat_map(|(point, number)| listed(&lists[number as usize], point)).collect()
     };
-    let mut hooks = Vec::new();
-    for ((point, _), list) in HookPoint::FORWARDING.into_iter().zip(points) {
-        for found in list.hooks.iter().take(list.count as usize) {
-            // The kernel appends " [module]", and the compiler may append ".suffix".
-            let name = Value(&found.function).text();
-            let function = name.split([' ', '.']).next().unwrap_or_default().into();
-            let hook = Hook { point, function, priority: found.priority as i32, handles: None };
-            let has_handles = hook.is_nftables() && found.table_handle != 0;
-            hooks.push(Hook {
-                handles: has_handles.then_some((found.table_handle, found.chain_handle)),
-                ..hook
-            });
-        }
-        if list.count as usize > list.hooks.len() {
-            let function = format!("number {}", list.count);
-            hooks.push(Hook { point, function, priority: i32::MAX, handles: None });
-        }
+    let local = [libc::NF_INET_LOCAL_IN, libc::NF_INET_LOCAL_OUT];
+    Firewall {
+        hooks: PerFamily { ipv4: forwarding(&survey.ipv4), ipv6: forwarding(&survey.ipv6) },
+        bridge_hooks: survey.bridge.iter().flat_map(names).collect(),
+        local_hooks: local
+            .map(|number| &survey.ipv4[number as usize])
+            .into_iter()
+            .flat_map(names)
+            .collect(),
+        ..Default::default()
     }
-    hooks
+}
+
+fn listed(list: &abi::survey_hooks, point: HookPoint) -> impl Iterator<Item = Hook> {
+    let named = list.hooks.iter().take(list.count as usize).map(move |found| {
+        // The kernel appends " [module]", and the compiler may append ".suffix".
+        let name = Value(&found.function).text();
+        let function = name.split([' ', '.']).next().unwrap_or_default().into();
+        let hook = Hook { point, function, priority: found.priority as i32, handles: None };
+        let has_handles = hook.is_nftables() && found.table_handle != 0;
+        Hook { handles: has_handles.then_some((found.table_handle, found.chain_handle)), ..hook }
+    });
+    named.chain((list.count as usize > list.hooks.len()).then(|| Hook {
+        point,
+        function: format!("number {}", list.count),
+        priority: i32::MAX,
+        handles: None,
+    }))
 }

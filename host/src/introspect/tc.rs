@@ -1,18 +1,27 @@
 //! Qdiscs, tc filters and tcx programs.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use libbpf_rs::libbpf_sys as sys;
+use shunt_loader::Program;
 
+use crate::deploy::TC_PROGRAM;
 use crate::netlink::headers::Tcmsg;
-use crate::netlink::{Request, Socket};
-use crate::snapshot::{Qdisc, TrafficControl};
+use crate::netlink::{Message, Request, Socket};
+use crate::snapshot::{Classifier, Qdisc, TrafficControl};
 
 /// The parent of the `ingress` and `clsact` qdiscs, and the two places for filters on them.
-const TC_H_INGRESS: u32 = 0xffff_fff1;
-const INGRESS_FILTERS: u32 = 0xffff_fff2;
+pub const TC_H_INGRESS: u32 = 0xffff_fff1;
+pub const INGRESS_FILTERS: u32 = 0xffff_fff2;
 const EGRESS_FILTERS: u32 = 0xffff_fff3;
 const ROOT_FILTERS: u32 = 0;
+const TCA_CHAIN: u16 = 11;
+pub const TCA_BPF_NAME: u16 = 7;
+const TCA_BPF_ID: u16 = 11;
+const MAX_TCX_PROGRAMS: usize = 64;
+/// These read nothing that Linux's forwarding would have added to a packet.
+const PLAIN_FILTERS: [&str; 5] = ["u32", "fw", "flower", "matchall", "bpf"];
 
 /// Every link's qdiscs.
 pub struct Qdiscs(Vec<(Tcmsg, String)>);
@@ -29,43 +38,97 @@ impl Qdiscs {
         }
     }
 
-    pub fn of_link(&self, ifindex: u32) -> io::Result<TrafficControl> {
-        let has_filters = |parent| {
+    /// Without what is on tcx.
+    pub fn of_link(&self, socket: &mut Socket, ifindex: u32) -> io::Result<TrafficControl> {
+        let mut filters = |parent| {
             let header = Tcmsg { ifindex, parent, ..Default::default() };
-            Socket::route()?.dump_has_any(&Request::new(libc::RTM_GETTFILTER, header))
+            socket.dump(&Request::new(libc::RTM_GETTFILTER, header), decode_filter)
         };
         let mut tc = TrafficControl::default();
+        let mut egress = Vec::new();
         for (header, kind) in self.0.iter().filter(|(header, _)| header.ifindex == ifindex) {
             if header.parent == TC_H_INGRESS {
-                tc.ingress_filters = has_filters(INGRESS_FILTERS)?;
-                tc.egress_filters |= kind == "clsact" && has_filters(EGRESS_FILTERS)?;
+                tc.has_ingress_qdisc = true;
+                tc.ingress =
+                    filters(INGRESS_FILTERS)?.into_iter().filter_map(|found| found.1).collect();
+                if kind == "clsact" {
+                    egress.extend(filters(EGRESS_FILTERS)?);
+                }
             } else {
                 // Only the kernel can make a qdisc without a handle.
                 tc.qdiscs.push(Qdisc { kind: kind.clone(), is_default: header.handle == 0 });
             }
         }
         if tc.qdiscs.iter().any(|qdisc| qdisc.kind != "noqueue") {
-            tc.egress_filters |= has_filters(ROOT_FILTERS)?;
+            egress.extend(filters(ROOT_FILTERS)?);
         }
+        tc.egress_filters = !egress.is_empty();
+        tc.curious_filter = egress
+            .into_iter()
+            .map(|found| found.0)
+            .find(|kind| !PLAIN_FILTERS.contains(&kind.as_str()));
         Ok(tc)
     }
 }
 
-/// Adds what nothing announces: programs attached through tcx.
-pub fn with_tcx(mut tc: TrafficControl, ifindex: u32) -> TrafficControl {
-    let has_programs = |hook| {
-        let mut query = sys::bpf_prog_query_opts {
-            sz: size_of::<sys::bpf_prog_query_opts>() as _,
-            ..Default::default()
-        };
-        // SAFETY: `query` has its size in it, and points to no array.
-        let status = unsafe { sys::bpf_prog_query_opts(ifindex as _, hook, &mut query) };
-        // SAFETY: both members of the union are the same count.
-        let count = unsafe { query.__bindgen_anon_1.count };
-        // A kernel without tcx does not know the hook.
-        if status == 0 { count > 0 } else { status != -libc::EINVAL }
+/// Its kind, and its place if it is in the first chain. A priority is also listed by itself.
+fn decode_filter(message: Message<'_>) -> io::Result<Option<(String, Option<Classifier>)>> {
+    let (header, attributes) = message.payload.split::<Tcmsg>()?;
+    let kind = attributes.text(libc::TCA_KIND).unwrap_or_default();
+    let options =
+        if kind == "bpf" { attributes.nested(libc::TCA_OPTIONS)? } else { Default::default() };
+    let is_own = options.text(TCA_BPF_NAME).as_deref() == Some(TC_PROGRAM);
+    let classifier = Classifier {
+        filter: Some(((header.info >> 16) as u16, header.handle)),
+        own: options.number(TCA_BPF_ID).filter(|_| is_own),
     };
-    tc.ingress_filters |= has_programs(sys::BPF_TCX_INGRESS);
-    tc.egress_filters |= has_programs(sys::BPF_TCX_EGRESS);
-    tc
+    let runs = header.handle != 0 && attributes.number::<u32>(TCA_CHAIN).unwrap_or(0) == 0;
+    Ok(Some((kind, runs.then_some(classifier))))
+}
+
+/// Reads what nothing announces: programs attached through tcx.
+#[derive(Default)]
+pub struct Tcx {
+    /// Whether each program of this reading, and of the last, is shunt's.
+    seen: BTreeMap<u32, bool>,
+    known: BTreeMap<u32, bool>,
+}
+
+impl Tcx {
+    pub fn add_to(&mut self, mut tc: TrafficControl, ifindex: u32) -> TrafficControl {
+        let Some(ingress) = tcx_programs(ifindex, sys::BPF_TCX_INGRESS) else { return tc };
+        let classifier = |id| {
+            let look = || Program::from_id(id).is_ok_and(|program| program.name == TC_PROGRAM);
+            let known = || self.known.get(&id).copied().unwrap_or_else(look);
+            Classifier {
+                filter: None,
+                own: self.seen.entry(id).or_insert_with(known).then_some(id),
+            }
+        };
+        tc.ingress.splice(..0, ingress.into_iter().map(classifier));
+        tc.egress_filters |=
+            tcx_programs(ifindex, sys::BPF_TCX_EGRESS).is_some_and(|ids| !ids.is_empty());
+        TrafficControl { has_tcx: true, ..tc }
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.known = std::mem::take(&mut self.seen);
+    }
+}
+
+/// Their ids, in order; `None` on a kernel without tcx. A failure reads as an unknown program.
+fn tcx_programs(ifindex: u32, hook: sys::bpf_attach_type) -> Option<Vec<u32>> {
+    let mut ids = vec![0; MAX_TCX_PROGRAMS];
+    let mut query = sys::bpf_prog_query_opts {
+        sz: size_of::<sys::bpf_prog_query_opts>() as _,
+        prog_ids: ids.as_mut_ptr(),
+        ..Default::default()
+    };
+    query.__bindgen_anon_1.count = ids.len() as u32;
+    // SAFETY: `query` has its size in it, and that of the one array that it points to.
+    let status = unsafe { sys::bpf_prog_query_opts(ifindex as _, hook, &mut query) };
+    // SAFETY: both members of the union are the same count.
+    let count = unsafe { query.__bindgen_anon_1.count };
+    ids.truncate(if status == 0 { count as usize } else { 1 });
+    (status != -libc::EINVAL).then_some(ids)
 }

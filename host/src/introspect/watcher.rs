@@ -7,6 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use shunt_helpers::{Freshness, Hop};
 
 use super::events::{self, Events};
+use super::fdb::StationChanges;
 use super::links::LinkReader;
 use super::neighbours::Neighbours;
 use super::netfilter::{FirewallReader, Occasion};
@@ -16,10 +17,12 @@ use super::procfs::IcmpCounters;
 use super::redirects::Redirects;
 use super::routes::RouteWatcher;
 use super::survey::Surveyor;
+use super::vlans::{RTM_DELVLAN, RTM_NEWVLAN};
 use super::{addresses, ipsec, multipath_probe, procfs, rules};
 use crate::error::Doing;
 use crate::netlink::headers::Ifinfomsg;
 use crate::netlink::{Drained, Message, Socket};
+use crate::probe::Kernel;
 use crate::snapshot::Link;
 use crate::{Family, PerFamily, Result, Snapshot, abi};
 
@@ -43,6 +46,7 @@ struct Stale {
     rules: bool,
     nexthops: bool,
     neighbours: bool,
+    stations: bool,
     nftables: bool,
     ipsec: bool,
 }
@@ -52,6 +56,7 @@ pub struct Refresh {
     /// Something changed that can move a packet's route.
     pub routing_changed: bool,
     pub neighbours: Vec<(Hop, Option<Freshness>)>,
+    pub stations: StationChanges,
     /// No announcement is left unread.
     pub caught_up: bool,
     /// Taken before anything else was read.
@@ -79,7 +84,7 @@ pub struct Watcher {
 
 impl Watcher {
     /// Starts to listen, and to scan the routes. The snapshot is filled by [`Watcher::refresh`].
-    pub fn open() -> Result<Self> {
+    pub fn open(kernel: &Kernel) -> Result<Self> {
         let links = LinkReader::open()?;
         let events = Events::subscribe(links.xdp_feature_group()).doing("listen to netlink")?;
         let mut snapshot = Snapshot::default();
@@ -91,6 +96,7 @@ impl Watcher {
         let firewall = FirewallReader::open()?;
         let surveyor = Surveyor::load()?;
         snapshot.helper_skews_multipath = multipath_probe::helper_skews_multipath(&surveyor);
+        snapshot.veth_shows_skb = kernel.casts && surveyor.namespace()?.veth_shows_skb != 0;
         let mut watcher = Self {
             snapshot,
             overruns: 0,
@@ -151,6 +157,10 @@ impl Watcher {
         self.stale.links = true;
     }
 
+    pub fn distrust_stations(&mut self) {
+        self.stale.stations = true;
+    }
+
     /// Makes the next refresh read everything again.
     pub fn distrust_everything(&mut self) {
         self.distrust_configuration();
@@ -165,6 +175,7 @@ impl Watcher {
             rules: true,
             nexthops: true,
             neighbours: true,
+            stations: true,
             nftables: true,
             ipsec: true,
         };
@@ -179,6 +190,7 @@ impl Watcher {
             snapshot_changed: false,
             routing_changed: false,
             neighbours: Vec::new(),
+            stations: StationChanges::default(),
             caught_up: true,
         };
         self.drain(&mut refresh).doing("read netlink's announcements")?;
@@ -205,7 +217,9 @@ impl Watcher {
             self.neighbours.bar(own.chain(snapshot.routes.void_gateways.iter().copied()).collect());
         }
         refresh.neighbours = self.neighbours.take_changes();
-        refresh.routing_changed |= refresh.snapshot_changed || !refresh.neighbours.is_empty();
+        refresh.routing_changed |= refresh.snapshot_changed
+            || !refresh.neighbours.is_empty()
+            || !refresh.stations.is_empty();
         Ok(refresh)
     }
 
@@ -219,6 +233,7 @@ impl Watcher {
         let mut removed_routes = false;
         let of_configuration = events.configuration.drain(|message| {
             if let libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH = message.kind {
+                refresh.stations.apply(message, refresh.survey.jiffies)?;
                 return neighbours.apply(message);
             }
             refresh.routing_changed = true;
@@ -268,15 +283,15 @@ impl Watcher {
     fn reread(&mut self, refresh: &mut Refresh, depth: Depth) -> Result<()> {
         let mut stale = std::mem::take(&mut self.stale);
         let Self { snapshot, socket, surveyor, .. } = self;
-        let Refresh { survey, snapshot_changed: changed, caught_up, .. } = refresh;
+        let Refresh { survey, snapshot_changed: changed, caught_up, stations, .. } = refresh;
 
         // Before the links, whose netfilter hooks must be no older than the generation.
         let generation = self.firewall.generation;
         let polled = (depth >= Depth::Poll).then_some(depth == Depth::Everything);
         let occasion = Occasion { announced: stale.nftables, poll: polled };
         let firewall = self.firewall.read(surveyor, survey, &snapshot.firewall, occasion)?;
-        // The first rule that tracks connections may have loaded their module.
-        stale.sysctls |= firewall.hooks != snapshot.firewall.hooks;
+        // A module with sysctls of its own may have been loaded.
+        stale.sysctls |= !firewall.has_hooks_of(&snapshot.firewall);
         stale.links |= generation != self.firewall.generation || stale.nftables;
         update(&mut snapshot.firewall, firewall, changed);
         update(&mut snapshot.flow_dissector, survey.flow_dissector != 0, changed);
@@ -315,8 +330,12 @@ impl Watcher {
         if stale.neighbours {
             self.neighbours.reread(socket).doing("read the neighbours")?;
         }
+        if stale.stations {
+            stations.reread(socket, survey.jiffies).doing("read the forwarding databases")?;
+        }
         if stale.ipsec
             || survey.ipsec_policies != self.ipsec_policies
+            || (survey.ipsec_inbound != 0) != snapshot.ipsec.guards_input
             || (survey.ipsec_blocks_by_default != 0) != snapshot.ipsec.blocks_by_default
         {
             // The first survey may be older than the announcement.
@@ -338,6 +357,7 @@ fn note_change(message: Message<'_>, stale: &mut Stale, links: &mut LinkReader) 
     match message.kind {
         libc::RTM_NEWRULE | libc::RTM_DELRULE => stale.rules = true,
         RTM_NEWNEXTHOP | RTM_DELNEXTHOP => stale.nexthops = true,
+        RTM_NEWVLAN | RTM_DELVLAN => stale.links = true,
         // disable_ipv6 shows only in the addresses that it removes.
         libc::RTM_NEWADDR | libc::RTM_DELADDR => (stale.addresses, stale.links) = (true, true),
         libc::RTM_NEWNETCONF | libc::RTM_DELNETCONF => (stale.sysctls, stale.links) = (true, true),

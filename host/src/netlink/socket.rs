@@ -154,17 +154,6 @@ impl Socket {
         self.replies(visit)
     }
 
-    /// Whether a dump has anything in it. A long one is abandoned, and its socket with it.
-    pub fn dump_has_any(mut self, request: &Request) -> io::Result<bool> {
-        self.send(&[request], NLM_F_DUMP)?;
-        let length = self.receive(RecvFlags::empty())?;
-        match messages(&self.buffer[..length]).next().transpose()? {
-            Some(message) if !is_last(message) => Ok(true),
-            Some(message) => outcome(message).map(|()| false),
-            None => Err(malformed("the reply is missing")),
-        }
-    }
-
     /// Reads to the end even after a failure, so that the socket stays usable.
     fn replies(
         &mut self,

@@ -15,8 +15,8 @@ pub use options::{Hook, Offload, Options};
 pub use stage::{Needs, Stage};
 
 use crate::graph::{Obstacle, Port};
-use crate::snapshot::{Link, XdpProgram};
-use crate::{Error, Family, Graph, Reason, Result};
+use crate::snapshot::{Layer, Link, XdpProgram};
+use crate::{Family, Graph, Reason, Result};
 
 /// By ifindex: the stages that a card's driver has refused, and its reasons.
 pub type Refusals = BTreeMap<u32, Vec<(Stage, String)>>;
@@ -37,8 +37,10 @@ pub struct InterfacePlan {
     /// It was named, or no interface was.
     pub selected: bool,
     pub attach: Attach,
-    /// Why `attach` is not [`Attach::Xdp`].
+    /// Why nothing is attached, or what is has no work.
     pub left_to_linux: Option<Obstacle>,
+    /// Why `auto` has chosen TC.
+    pub against_xdp: Option<Obstacle>,
     /// Never `auto`.
     pub offload: Offload,
     pub stages: Vec<PlacedStage>,
@@ -58,23 +60,46 @@ pub struct InterfacePlan {
 #[serde(rename_all = "lowercase")]
 pub enum Attach {
     Xdp,
+    Tc,
     /// Nothing can be accelerated for now. A program that is there stays, since detaching resets
     /// many NICs.
     Idle,
+    /// A bridge, VLAN device or tunnel, which the programs on the ports below it serve.
+    Below,
     /// Not asked for, or not a kind of interface that shunt takes.
     No,
     /// Wanted, but the hook is not to be had.
     Failed,
 }
 
+impl Attach {
+    /// Whether the interface has stages, though they may all be held.
+    pub fn has_stages(self) -> bool {
+        matches!(self, Self::Xdp | Self::Tc | Self::Idle)
+    }
+
+    pub fn hook(self) -> Option<Hook> {
+        match self {
+            Self::Xdp => Some(Hook::Xdp),
+            Self::Tc => Some(Hook::Tc),
+            _ => None,
+        }
+    }
+}
+
 impl Plan {
     pub fn build(graph: &Graph, options: &Options, refusals: &Refusals) -> Self {
+        let uses_xdp = graph
+            .ports
+            .iter()
+            .any(|port| port.hook == Some(Hook::Xdp) && options.selects(&port.link.name));
+        let sender = if uses_xdp { Hook::Xdp } else { Hook::Tc };
         let refused = |port: &Port| refusals.get(&port.link.ifindex).map_or(&[][..], Vec::as_slice);
         Self {
             interfaces: graph
                 .ports
                 .iter()
-                .map(|port| plan_port(graph, port, options, refused(port)))
+                .map(|port| plan_port(graph, port, options, refused(port), sender))
                 .collect(),
             everywhere: graph.everywhere.clone(),
             partial: graph.partial.clone(),
@@ -96,14 +121,7 @@ impl InterfacePlan {
 impl Options {
     /// Refuses what cannot be done on this machine at all.
     pub(crate) fn check(&self, graph: &Graph) -> Result<()> {
-        self.interfaces.iter().try_for_each(|name| graph.position(name).map(drop))?;
-        if self.hook == Hook::Tc {
-            return Err(Error::remediable(
-                "this release has no TC hook",
-                "--hook auto, or --hook xdp to use XDP also on veth",
-            ));
-        }
-        Ok(())
+        self.interfaces.iter().try_for_each(|name| graph.position(name).map(drop))
     }
 
     fn selects(&self, name: &str) -> bool {
@@ -116,6 +134,7 @@ fn plan_port(
     port: &Port,
     options: &Options,
     refused: &[(Stage, String)],
+    sender: Hook,
 ) -> InterfacePlan {
     let card = choose_nic(port, options);
     let queues =
@@ -125,20 +144,32 @@ fn plan_port(
         .map(|&profile| Nic { profile, queues, may_drop: options.offload_drops, refused })
         .map_err(String::as_str);
     let (attach, left_to_linux) =
-        match require_card(port, options, nic).and_then(|()| choose_hook(graph, port, options)) {
-            Ok(()) => (Attach::Xdp, None),
+        match require_card(port, options, nic).and_then(|()| choose_hook(port, options)) {
+            Ok(attach) => (attach, None),
             Err((attach, why)) => (attach, Some(why)),
         };
     let mut stages = Vec::new();
-    if matches!(attach, Attach::Xdp | Attach::Idle) {
+    if attach.has_stages() {
         stages = manager::place(&port.stages, nic);
     }
-    for family in Family::ALL {
-        let route = stages.iter_mut().find(|placed| placed.stage == Stage::route(family));
-        if let Some((route, hold)) = route.zip(graph.ingress_hold(port, family)) {
-            (route.place, route.reason) = (Place::Linux, hold.detail.clone());
+    for placed in &mut stages {
+        let family = Family::ALL.into_iter().find(|&family| Stage::route(family) == placed.stage);
+        // What is stacked on it routes by its own settings.
+        let hold = match family {
+            Some(family) if !port.stages.contains(&Stage::Vlan) => graph.ingress_hold(port, family),
+            _ => port.entry.first().filter(|_| matches!(placed.stage, Stage::Bridge | Stage::Vlan)),
+        };
+        if let Some(hold) = hold {
+            (placed.place, placed.reason) = (Place::Linux, hold.detail.clone());
         }
     }
+    let mut egress = if port.link.member.is_some() { Vec::new() } else { port.egress.clone() };
+    egress.extend(
+        port.exit(sender)
+            .iter()
+            .filter(|obstacle| port.link.member.is_some() || !port.egress.contains(obstacle))
+            .cloned(),
+    );
     let on_nic: Vec<Stage> =
         stages.iter().filter(|s| s.place == Place::Nic).map(|s| s.stage).collect();
     let firmware =
@@ -160,7 +191,8 @@ fn plan_port(
         offload,
         stages,
         ingress: port.ingress.clone(),
-        egress: port.egress.clone(),
+        egress,
+        against_xdp: port.against_xdp.clone(),
     }
 }
 
@@ -169,6 +201,7 @@ fn choose_nic(port: &Port, options: &Options) -> std::result::Result<&'static Pr
     let link = &port.link;
     match (options.offload, options.nic) {
         (Offload::Off, _) => return Err("offload is off".into()),
+        _ if !link.could_run_xdp() => return Err("it is not a port of a NIC".into()),
         (_, Some(assumed)) => return Ok(assumed),
         (Offload::Emulated, None) => return Ok(&AGILIO_CX),
         _ if options.nic_is_external => return Ok(&AGILIO_CX),
@@ -220,42 +253,43 @@ fn holder<'a>(link: &'a Link, options: &Options) -> Option<&'a XdpProgram> {
     members.iter().find(|member| !member.is_shunt && options.offload == Offload::Emulated)
 }
 
-fn choose_hook(
-    graph: &Graph,
-    port: &Port,
-    options: &Options,
-) -> std::result::Result<(), (Attach, Obstacle)> {
+fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (Attach, Obstacle)> {
     let link = &port.link;
     let because = |detail: &str| Obstacle::new(Reason::IngressDevice, detail);
-    let driver = &link.driver.name;
-    let forced = options.hook == Hook::Xdp;
     if !options.selects(&link.name) {
         return Err((Attach::No, because("it was not named")));
     }
-    if let Some(unsupported) = port.ingress.first().filter(|_| !link.could_run_xdp()) {
-        return Err((Attach::No, unsupported.clone()));
+    let Some(hook) = port.hook else {
+        let why = match port.ingress.first() {
+            Some(unsupported) if !link.is_known() => unsupported.clone(),
+            _ if link.layer == Layer::Other => {
+                because("this kind of interface has no native XDP").remedy("--hook auto")
+            }
+            _ => return Ok(Attach::Below),
+        };
+        return Err((Attach::No, why));
+    };
+    let needs_xdp =
+        hook == Hook::Xdp || (options.offload == Offload::Emulated && link.could_run_xdp());
+    if needs_xdp
+        && options.nic.is_none()
+        && link.driver.xdp.is_some_and(|features| !features.native)
+    {
+        let why = because(&format!("its driver ({}) offers no native XDP", link.driver.name));
+        return Err((Attach::Failed, why));
     }
-    if options.nic.is_none() {
-        if link.is_veth() && !forced {
-            let why = because("XDP on a veth turns its peer's GSO off, which slows TCP");
-            return Err((Attach::No, why.remedy("--hook xdp to use it anyway")));
-        }
-        if link.driver.xdp.is_some_and(|features| !features.native) {
-            let why = because(&format!("its driver ({driver}) offers no native XDP"));
-            return Err((if forced { Attach::Failed } else { Attach::No }, why));
-        }
-    }
-    if let Some(other) = holder(link, options) {
+    if let Some(other) = holder(link, options).filter(|_| needs_xdp) {
         let why =
             because(&format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id));
         let remedy =
             format!("stop that program's owner, or: ip link set dev {} xdp off", link.name);
         return Err((Attach::Failed, why.remedy(remedy)));
     }
-    // An idle program would only cost time.
-    match Family::ALL.map(|family| graph.ingress_hold(port, family)) {
-        [Some(hold), Some(_)] if !forced => Err((Attach::Idle, hold.clone())),
-        _ => Ok(()),
+    // An idle program would only cost time, and a link that is down may be on its way elsewhere.
+    let down = (hook == Hook::Tc && !link.up).then(|| because("it is down"));
+    match down.or(port.idle.clone()) {
+        Some(hold) if options.hook == Hook::Auto => Err((Attach::Idle, hold)),
+        _ => Ok(if hook == Hook::Tc { Attach::Tc } else { Attach::Xdp }),
     }
 }
 
@@ -269,7 +303,13 @@ mod tests {
         let mut snapshot = router();
         change(&mut snapshot);
         let options = Options { hook, ..Default::default() };
-        Plan::build(&Graph::build(&snapshot), &options, &Refusals::new()).interfaces.remove(0)
+        Plan::build(
+            &Graph::rebuild(&snapshot, None, &crate::graph::Wishes { hook, ..Default::default() }),
+            &options,
+            &Refusals::new(),
+        )
+        .interfaces
+        .remove(0)
     }
 
     #[test]
@@ -291,8 +331,41 @@ mod tests {
     fn a_driver_without_xdp_fails_only_when_xdp_is_forced() {
         let plain =
             |snapshot: &mut Snapshot| snapshot.links[0].driver.xdp = Some(Default::default());
-        assert_eq!(planned(Hook::Auto, plain).attach, Attach::No);
+        assert_eq!(planned(Hook::Auto, plain).attach, Attach::Tc);
         assert_eq!(planned(Hook::Xdp, plain).attach, Attach::Failed);
+    }
+
+    #[test]
+    fn auto_takes_tc_where_the_nic_strips_tags_and_tells_what_unlocks_xdp() {
+        let plan = planned(Hook::Auto, |snapshot| {
+            snapshot.links[0].driver.vlan_stripping = vec!["rx-vlan-hw-parse".into()]
+        });
+        assert_eq!((plan.attach, plan.ingress), (Attach::Tc, vec![]));
+        assert_eq!(
+            plan.against_xdp.unwrap().remedy.unwrap(),
+            "ethtool -K eth0 rx-vlan-hw-parse off"
+        );
+    }
+
+    #[test]
+    fn auto_takes_tc_between_nfp_ports_and_toward_containers() {
+        for (driver, second, expected) in [
+            ("ixgbe", Some(None), Attach::Xdp),
+            ("ixgbe", Some(Some("veth")), Attach::Tc),
+            ("nfp", None, Attach::Xdp),
+            ("nfp", Some(None), Attach::Tc),
+        ] {
+            let plan = planned(Hook::Auto, |snapshot| {
+                snapshot.links[0].driver.name = driver.into();
+                let like_it = |kind: Option<&str>| Link {
+                    ifindex: 3,
+                    kind: kind.map(Into::into),
+                    ..snapshot.links[0].clone()
+                };
+                snapshot.links.extend(second.map(like_it));
+            });
+            assert_eq!(plan.attach, expected, "{driver} beside {second:?}");
+        }
     }
 
     #[test]

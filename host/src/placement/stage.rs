@@ -16,11 +16,18 @@ pub enum Stage {
     /// Added by the capability manager wherever a stage is on the NIC.
     Prefix,
     Sketch,
+    Vlan,
+    Bridge,
+    Decapsulate,
     /// With NAT.
     Conntrack,
     Filter,
     RouteIpv4,
     RouteIpv6,
+    /// For routes that lead to such a device.
+    Encapsulate,
+    VlanOut,
+    BridgeOut,
 }
 
 pub struct Needs {
@@ -56,6 +63,12 @@ impl Stage {
             Self::Filter => "filter",
             Self::RouteIpv4 => "route-ipv4",
             Self::RouteIpv6 => "route-ipv6",
+            Self::Vlan => "vlan",
+            Self::Bridge => "bridge",
+            Self::Decapsulate => "decapsulate",
+            Self::Encapsulate => "encapsulate",
+            Self::VlanOut => "vlan-out",
+            Self::BridgeOut => "bridge-out",
         }
     }
 
@@ -89,7 +102,23 @@ impl Stage {
                 packet_depth: HEADER_DEPTH,
                 alters_packet: true,
             },
-            Self::RouteIpv4 | Self::RouteIpv6 => Needs {
+            Self::Vlan | Self::Bridge | Self::VlanOut | Self::BridgeOut => Needs {
+                alters_packet: true,
+                ..reads(
+                    &[
+                        Redirect,
+                        Clock,
+                        KernelMemory,
+                        IngressIfindex,
+                        PerCpuMaps,
+                        MapLookup,
+                        MapStore,
+                    ],
+                    &[Self::Parse],
+                    HEADER_DEPTH,
+                )
+            },
+            Self::RouteIpv4 | Self::RouteIpv6 | Self::Decapsulate | Self::Encapsulate => Needs {
                 capabilities: &[
                     FibLookup,
                     Redirect,

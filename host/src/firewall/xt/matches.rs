@@ -4,8 +4,8 @@ use shunt_helpers::classifier::Test;
 
 use super::Extension;
 use super::conntrack::states;
-use crate::Family;
 use crate::firewall::{Condition, Doubt, Item, Query, Value, key};
+use crate::{Family, abi};
 
 impl Extension<'_> {
     pub(super) fn known_match(&self, family: Family) -> Option<Vec<Item>> {
@@ -27,6 +27,7 @@ impl Extension<'_> {
             }
             ("addrtype", 1) => self.address_type(family),
             ("set", 1..=4) => self.set(),
+            ("physdev", 0) => self.bridge_ports(),
             _ => Some(vec![Item::Match(self.plain_match(family)?)]),
         }
     }
@@ -64,10 +65,30 @@ impl Extension<'_> {
             ("pkttype", 0) => {
                 Condition::constant((self.at::<i32>(0)? == 0) != (self.at::<i32>(4)? != 0))
             }
-            ("physdev", 0) => Condition::constant(self.byte(65)? & !self.byte(64)? == 0),
+
             ("policy", 0) => Condition::constant(self.at::<u16>(304)? & 4 != 0),
             _ => return None,
         })
+    }
+
+    /// `physdev_mt()`
+    fn bridge_ports(&self) -> Option<Vec<Item>> {
+        const NAMES: u32 = 0b11;
+        const IS_IN: u32 = 8;
+        const IS_BRIDGED_OR_OUT: u32 = 4 | 16;
+        let (inverted, asked) = (self.byte(64)?, self.byte(65)?);
+        let traits = abi::TRAIT_FROM_BRIDGE | abi::TRAIT_BRIDGED;
+        let states = [
+            (0, asked & !inverted),
+            (abi::TRAIT_FROM_BRIDGE, asked & !NAMES & !(inverted ^ IS_IN)),
+            (traits, asked & !NAMES & !(inverted ^ (IS_IN | IS_BRIDGED_OR_OUT))),
+        ];
+        let matching = states.into_iter().filter(|&(_, failed)| failed == 0);
+        let condition = Condition::any(
+            matching.map(|(state, _)| Test::equal(key::TRAITS, traits, state).into()),
+        );
+        let names = (asked & NAMES != 0).then_some(Item::Doubt(Doubt::FromBridge));
+        Some([Item::Match(condition)].into_iter().chain(names).collect())
     }
 
     /// The start of `xt_tcp` and `xt_udp`.

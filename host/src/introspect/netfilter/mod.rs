@@ -25,7 +25,7 @@ use super::survey::{self, Surveyor};
 use crate::error::Doing;
 use crate::firewall::{CounterId, Item, Query, Ruleset, Table};
 use crate::snapshot::Firewall;
-use crate::{Count, Error, PerFamily, Result, abi};
+use crate::{Count, Error, Result, abi};
 
 const TRIES: usize = 5;
 
@@ -87,18 +87,19 @@ impl FirewallReader {
         known: &Firewall,
         occasion: Occasion,
     ) -> Result<Firewall> {
-        let hooks_in = |survey: &_| PerFamily::from_fn(|family| survey::hooks(survey, family));
-        let mut hooks = hooks_in(survey);
+        let mut hooks = survey::hooks(survey);
         let mut incomplete = false;
         let stale = occasion.announced
             || known.incomplete
             || survey.generation != self.generation
-            || hooks != known.hooks
+            || !hooks.has_hooks_of(known)
             || (occasion.poll.is_some() && self.lost_a_table().doing("read nftables")?);
         if stale {
             let attempts = (0..TRIES).map(|_| self.read_nftables(surveyor).transpose());
             match attempts.flatten().next().transpose()? {
-                Some(survey) => (self.generation, hooks) = (survey.generation, hooks_in(&survey)),
+                Some(survey) => {
+                    (self.generation, hooks) = (survey.generation, survey::hooks(&survey))
+                }
                 None => incomplete = true,
             }
         }
@@ -114,7 +115,7 @@ impl FirewallReader {
             self.wanted_ipsets = tables.iter().flat_map(|table| ipsets_met_in(table)).collect();
         }
         let ipsets = self.ipsets.poll(&self.wanted_ipsets, forced).doing("read the ipsets")?;
-        Ok(Firewall { rules: Ruleset { tables, ipsets }, hooks, incomplete })
+        Ok(Firewall { rules: Ruleset { tables, ipsets }, incomplete, ..hooks })
     }
 
     /// A table that goes with its owner's socket is not announced, and raises no generation.

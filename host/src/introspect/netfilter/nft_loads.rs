@@ -80,7 +80,7 @@ pub fn meta(expression: Attributes<'_>, scope: Scope) -> Load {
         libc::NFT_META_OIF => plain(Value::number(key::OUT)),
         libc::NFT_META_IIFNAME => plain(name(key::IN_NAME)),
         libc::NFT_META_OIFNAME => plain(name(key::OUT_NAME)),
-        libc::NFT_META_IIFTYPE => plain(ethernet()),
+        libc::NFT_META_IIFTYPE => only_if(key::any_bit(key::IN, !0), ethernet()),
         NFT_META_OIFTYPE => only_if(key::any_bit(key::OUT, !0), ethernet()),
         // The fast path has only frames for this host, and none that IPsec has decrypted.
         libc::NFT_META_PKTTYPE | NFT_META_SECPATH => plain(Value::constant(&[0])),

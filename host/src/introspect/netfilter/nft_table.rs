@@ -167,6 +167,7 @@ fn scope(family: u8) -> Option<Scope> {
         libc::NFPROTO_IPV6 => Some(Scope::Ip6),
         libc::NFPROTO_INET => Some(Scope::Inet),
         libc::NFPROTO_NETDEV => Some(Scope::Netdev),
+        libc::NFPROTO_BRIDGE => Some(Scope::Bridge),
         _ => None,
     }
 }
@@ -176,6 +177,7 @@ fn point(scope: Scope, hook: u32) -> Option<HookPoint> {
         (Scope::Netdev, libc::NF_NETDEV_INGRESS) | (Scope::Inet, libc::NF_INET_INGRESS) => {
             Some(HookPoint::Ingress)
         }
+        (Scope::Bridge, _) => None,
         (Scope::Netdev, _) => Some(HookPoint::Egress),
         _ => HookPoint::of_number(hook),
     }

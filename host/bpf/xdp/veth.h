@@ -12,9 +12,6 @@
 
 #define CHECKSUM_PARTIAL 3
 
-#define TCP_CHECKSUM_OFFSET 16
-#define UDP_CHECKSUM_OFFSET 6
-
 static __always_inline enum reason veth_skb_state(struct xdp_md *ctx)
 {
 	void *field = bpf_cast_to_kern_ctx(ctx) + bpf_core_field_offset(struct veth_xdp_buff, skb);
@@ -84,6 +81,6 @@ static __always_inline enum reason veth_check(struct xdp_md *ctx, const struct p
 {
 	if (KNOB(KNOB_KERNEL_CASTS) && bpf_core_field_exists(struct veth_xdp_buff, skb))
 		return KNOB(KNOB_DRY_RUN) ? REASON_FAST : veth_skb_state(ctx);
-	return checksum_may_be_unfinished(ctx, packet, flow) ? REASON_CHECKSUM_OFFLOAD
-							     : REASON_FAST;
+	return flow && checksum_may_be_unfinished(ctx, packet, flow) ? REASON_CHECKSUM_OFFLOAD
+								     : REASON_FAST;
 }

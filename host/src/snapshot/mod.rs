@@ -1,12 +1,18 @@
 //! The kernel's network configuration as plain data, as far as it bears on forwarding.
 
+mod layer;
+mod link;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
 use shunt_helpers::Hop;
 
-use crate::firewall::{InterfaceName, Ruleset};
+pub use layer::*;
+pub use link::*;
+
+use crate::firewall::Ruleset;
 use crate::{Family, PerFamily};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -27,9 +33,22 @@ pub struct Snapshot {
     pub flow_dissector: bool,
     /// `bpf_fib_lookup` picks another IPv4 next hop than forwarding does.
     pub helper_skews_multipath: bool,
+    /// XDP sees what a sender behind a veth keeps outside the frame.
+    pub veth_shows_skb: bool,
 }
 
 impl Snapshot {
+    /// `links` is in the order of their ifindexes.
+    pub fn link(&self, ifindex: u32) -> Option<&Link> {
+        self.links.get(self.links.binary_search_by_key(&ifindex, |link| link.ifindex).ok()?)
+    }
+
+    /// The bridge that `link` is a port of.
+    pub fn bridge_of(&self, link: &Link) -> Option<(&Link, &Bridge)> {
+        let master = self.link(link.master?)?;
+        Some((master, master.bridge()?))
+    }
+
     /// Whether `bpf_fib_lookup` can pick another of a route's next hops than Linux would.
     pub fn multipath_is_opaque(&self, family: Family) -> bool {
         self.sysctls.multipath_hash_policy[family] != 0
@@ -56,130 +75,6 @@ impl Snapshot {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Link {
-    pub ifindex: u32,
-    pub name: String,
-    /// As rules see it, which need not be text.
-    pub raw_name: InterfaceName,
-    /// `None` for a physical device.
-    pub kind: Option<String>,
-    /// `None` unless the link is Ethernet.
-    pub mac: Option<[u8; 6]>,
-    pub mtu: u32,
-    pub up: bool,
-    pub running: bool,
-    pub uses_arp: bool,
-    pub master: Option<u32>,
-    /// `None` where the link does not speak the family.
-    pub conf: PerFamily<Option<Conf>>,
-    /// The program on the native or generic XDP hook.
-    pub xdp: Option<XdpProgram>,
-    /// The program on the card.
-    pub offloaded: Option<XdpProgram>,
-    /// The rest is read only for links that [`Link::could_run_xdp`].
-    pub driver: Driver,
-    pub peer: Option<Peer>,
-    pub tc: TrafficControl,
-    /// A macvlan or the like, perhaps in another namespace, takes frames before IP.
-    pub has_upper_device: bool,
-    pub netfilter_ingress: bool,
-    pub netfilter_egress: bool,
-}
-
-impl Link {
-    pub fn is_veth(&self) -> bool {
-        self.kind.as_deref() == Some("veth")
-    }
-
-    /// The ids of shunt's programs on the host's hook and on the card.
-    pub fn own_programs(&self) -> [Option<u32>; 2] {
-        [&self.xdp, &self.offloaded]
-            .map(|hook| hook.as_ref().filter(|program| program.is_shunt).map(|program| program.id))
-    }
-
-    /// The programs in the dispatcher on the host's hook.
-    pub fn members(&self) -> impl Iterator<Item = &XdpProgram> {
-        self.xdp.iter().flat_map(|program| program.members.iter().flatten())
-    }
-
-    pub fn own_members(&self) -> impl Iterator<Item = u32> {
-        self.members().filter(|member| member.is_shunt).map(|member| member.id)
-    }
-
-    pub fn runs_shunt(&self) -> bool {
-        self.own_programs()[0].is_some() || self.own_members().next().is_some()
-    }
-
-    pub fn could_run_xdp(&self) -> bool {
-        self.mac.is_some() && (self.kind.is_none() || self.is_veth())
-    }
-}
-
-/// A link's sysctls for one family. IPv6 has no `rp_filter`, and always sends redirects.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Conf {
-    pub forwarding: bool,
-    pub mtu: u32,
-    pub rp_filter: u32,
-    pub send_redirects: bool,
-    pub accept_redirects: bool,
-    pub accepts_advertisements: bool,
-    /// `ignore_routes_with_linkdown`
-    pub skips_dead_links: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct XdpProgram {
-    pub id: u32,
-    pub name: String,
-    pub is_shunt: bool,
-    /// For a dispatcher that shunt can join: the programs in it.
-    pub members: Option<Vec<XdpProgram>>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Driver {
-    pub name: String,
-    /// Names of the enabled features that take a VLAN tag out of received frames.
-    pub vlan_stripping: Vec<String>,
-    /// Read only for a card that shunt has a profile of.
-    pub receive_queues: u32,
-    /// `None` where the kernel does not report them.
-    pub xdp: Option<XdpFeatures>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct XdpFeatures {
-    pub native: bool,
-    pub redirects: bool,
-    pub redirect_target: bool,
-    pub offloads: bool,
-}
-
-/// The far end of a veth.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Peer {
-    pub same_namespace: bool,
-    pub mtu: u32,
-    pub runs_xdp: bool,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct TrafficControl {
-    /// The egress qdiscs.
-    pub qdiscs: Vec<Qdisc>,
-    pub ingress_filters: bool,
-    pub egress_filters: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Qdisc {
-    pub kind: String,
-    /// Set up by the kernel itself.
-    pub is_default: bool,
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Sysctls {
     /// `conf/all`.
@@ -189,6 +84,12 @@ pub struct Sysctls {
     /// Conntrack's, in seconds: for established TCP, for UDP, and for a UDP stream.
     pub connection_timeouts: [u32; 3],
     pub connection_accounting: bool,
+    pub forwarding_sets_priority: bool,
+    pub default_ttl: u8,
+    pub local_ports: [u16; 2],
+    /// br_netfilter's.
+    pub bridges_call: PerFamily<bool>,
+    pub bridges_call_for_tagged: bool,
 }
 
 /// A policy routing rule. The kernel evaluates it; these are the traits that matter around that.
@@ -231,6 +132,8 @@ pub enum Quirk {
     Redirected,
     /// A gateway reached through this IPv4 route is no gateway to Linux, but is one to the helper.
     HostScope,
+    /// An IPv4 route that sets the TTL of what this host sends.
+    HopLimit,
     UnknownAttribute(u16),
 }
 
@@ -239,8 +142,24 @@ pub struct Firewall {
     pub rules: Ruleset,
     /// Every kernel function on a forwarded packet's way, in order.
     pub hooks: PerFamily<Vec<Hook>>,
+    /// The functions on the bridge family's hooks, and on IPv4's for input and output.
+    pub bridge_hooks: Vec<String>,
+    pub local_hooks: Vec<String>,
     /// The rules kept changing while they were read.
     pub incomplete: bool,
+}
+
+impl Firewall {
+    pub fn has_hooks_of(&self, other: &Self) -> bool {
+        self.hooks == other.hooks
+            && self.bridge_hooks == other.bridge_hooks
+            && self.local_hooks == other.local_hooks
+    }
+
+    /// br_netfilter is loaded, and takes packets in this namespace.
+    pub fn sees_bridges(&self) -> bool {
+        self.bridge_hooks.iter().any(|function| function == "br_nf_pre_routing")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -293,4 +212,6 @@ pub struct Ipsec {
     /// The destinations that `out` and `fwd` policies select.
     pub destinations: BTreeSet<IpNet>,
     pub blocks_by_default: bool,
+    /// Policy may refuse packets for this host.
+    pub guards_input: bool,
 }

@@ -1,0 +1,106 @@
+//! Gives each port the stages that its frames can meet, in the kernel's order.
+
+use super::{Graph, Obstacle, Port, routing};
+use crate::placement::{Hook, Stage};
+use crate::snapshot::{Layer, Link};
+use crate::{Family, Snapshot};
+
+pub fn add(snapshot: &Snapshot, graph: &mut Graph) {
+    let [by_xdp, by_tc] = [Hook::Xdp, Hook::Tc].map(|hook| exits(graph, hook));
+    for index in 0..graph.ports.len() {
+        let port = &graph.ports[index];
+        let Some(hook) = port.hook else { continue };
+        let above = graph.stacks.above(snapshot, &port.link);
+        let above: Vec<&Port> =
+            above.iter().filter_map(|link| graph.port_of(link.ifindex)).collect();
+        let blocklist = blocklist(snapshot, graph, port);
+        let mut stages = vec![Stage::Parse, Stage::Hash, Stage::Count];
+        stages.extend((!blocklist.is_empty()).then_some(Stage::Blocklist));
+        stages.push(Stage::Sketch);
+        stages.extend(forwarding(snapshot, graph, &above, hook));
+        if Family::ALL.iter().any(|&family| stages.contains(&Stage::route(family))) {
+            stages.extend(if hook == Hook::Tc { &by_tc } else { &by_xdp });
+        }
+        let idle = why_idle(graph, port, &above);
+        let port = &mut graph.ports[index];
+        (port.stages, port.blocklist, port.idle) = (stages, blocklist, idle);
+    }
+}
+
+fn routes(snapshot: &Snapshot, link: &Link, family: Family) -> bool {
+    link.member.is_none() && routing::why_not_forwarding(snapshot, link, family).is_none()
+}
+
+fn forwarding(snapshot: &Snapshot, graph: &Graph, above: &[&Port], hook: Hook) -> Vec<Stage> {
+    let any = |has: &dyn Fn(&Port) -> bool| above.iter().any(|port| has(port));
+    let unwraps = hook == Hook::Xdp
+        && graph.stacks.tunnel_port != 0
+        && any(&|port| routes(snapshot, &port.link, Family::Ipv4));
+    let tunnels =
+        || graph.stacks.tables.tunnels.keys().filter_map(|&ifindex| snapshot.link(ifindex));
+    let routed = |family| {
+        any(&|port| routes(snapshot, &port.link, family))
+            || (unwraps && tunnels().any(|link| routes(snapshot, link, family)))
+    };
+    let filtered = || {
+        Family::ALL.into_iter().filter(|&family| routed(family) || any(&|port| port.calls[family]))
+    };
+    let wanted = [
+        (Stage::Vlan, any(&|port| matches!(port.link.layer, Layer::Vlan(_)))),
+        (Stage::Bridge, any(&|port| port.link.bridge().is_some())),
+        (Stage::Decapsulate, unwraps),
+        (Stage::Conntrack, filtered().any(|family| graph.filter.tracks(family))),
+        (Stage::Filter, filtered().any(|family| graph.filter.headers[family].is_some())),
+        (Stage::RouteIpv4, routed(Family::Ipv4)),
+        (Stage::RouteIpv6, routed(Family::Ipv6)),
+    ];
+    wanted.into_iter().filter_map(|(stage, is_wanted)| is_wanted.then_some(stage)).collect()
+}
+
+/// The stages for the stacked devices that a route can lead to.
+fn exits(graph: &Graph, hook: Hook) -> Vec<Stage> {
+    let is_open =
+        |port: &&Port| Family::ALL.iter().any(|&family| port.egress_hold(hook, family).is_none());
+    let stage = |port: &Port| match port.link.layer {
+        Layer::Vxlan(_) if hook == Hook::Xdp => Some(Stage::Encapsulate),
+        Layer::Vlan(_) => Some(Stage::VlanOut),
+        Layer::Bridge(_) => Some(Stage::BridgeOut),
+        _ => None,
+    };
+    let found: std::collections::BTreeSet<_> =
+        graph.ports.iter().filter(is_open).filter_map(stage).collect();
+    found.into_iter().collect()
+}
+
+fn why_idle(graph: &Graph, port: &Port, above: &[&Port]) -> Option<Obstacle> {
+    let routes = |port: &Port| {
+        port.link.member.is_none()
+            && Family::ALL.iter().any(|&family| graph.ingress_hold(port, family).is_none())
+    };
+    let bridges = |port: &Port| port.link.member.is_some() && port.entry.is_empty();
+    let passes_up = port.entry.is_empty() && above.iter().any(|port| routes(port) || bridges(port));
+    graph.ingress_hold(port, Family::Ipv4).filter(|_| !passes_up && !routes(port)).cloned()
+}
+
+fn blocklist(snapshot: &Snapshot, graph: &Graph, port: &Port) -> Vec<usize> {
+    let link = &port.link;
+    // An emulated card knows its port by the address.
+    let shares_address = |other: &Link| {
+        other.mac == link.mac && other.ifindex != link.ifindex && other.could_run_xdp()
+    };
+    let is_free = |&family: &Family| {
+        !graph.filter.leading_rules.is_empty()
+            && link.could_run_xdp()
+            && routes(snapshot, link, family)
+            && graph.ingress_hold(port, family).is_none()
+            // The card drops before any filter, and cannot tell a stripped tag.
+            && link.tc.foreign().next().is_none()
+            && super::device::hidden_tags(snapshot, link).is_none()
+            && !snapshot.links.iter().any(shares_address)
+    };
+    Family::ALL
+        .into_iter()
+        .filter(is_free)
+        .flat_map(|family| graph.filter.blocklist(link, family))
+        .collect()
+}
