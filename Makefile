@@ -17,14 +17,12 @@ all:
 demo: all
 	@$(AS_ROOT) target/release/shunt-bench demo
 
+# One that misses its target does not keep the others from running.
 bench: all
-	@$(AS_ROOT) target/release/shunt-bench router $(ARGS)
-	@echo
-	@$(AS_ROOT) target/release/shunt-bench offload
-	@echo
-	@$(AS_ROOT) target/release/shunt-bench footprint
-	@echo
-	@$(AS_ROOT) target/release/shunt-bench firewall
+	@scripts/install-packages bench
+	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers; do \
+		$(AS_ROOT) target/release/shunt-bench $$name || status=1; echo; \
+	done; exit $$status
 
 test: lint unit-test end-to-end-test nfp-check guest-test
 

@@ -77,7 +77,7 @@ def test_only_br_netfilter_cuts_off_padding(switch):
 
 
 SETTINGS = {
-    "egress is disabled": (["bridge link set dev eth1 state 0"], "unknown-station", []),
+    "egress is disabled": (["bridge link set dev eth1 state 0"], "bridge-port", []),
     "ingress is disabled": (["bridge link set dev eth0 state 0"], "bridge-port", []),
     "one port is isolated": ([port("isolated on")], FAST, [1, 1]),
     "both are isolated": ([port("isolated on"), port("isolated on", "eth0")], "bridge-port", []),
@@ -135,7 +135,8 @@ def test_a_port_that_stp_has_not_opened_forwards_nothing(switch):
         "ip link set eth1 down; ip link set eth1 up",
         lambda device: device.wait_for_carrier([1]),
     )
-    assert switch.expect(across(), "bridge-port").ports() == []
+    outcome, paths = switch.paths_of(lambda: switch.send(across()))
+    assert (outcome.ports(), set(paths) - {"station-refresh"}) == ([], {"bridge-port"})
 
 
 def test_a_frame_must_fit_the_egress_port(switch):

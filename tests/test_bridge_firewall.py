@@ -14,8 +14,9 @@ HOOKS = ["prerouting", "forward", "postrouting"]
 
 def test_rules_see_the_bridge_and_an_unchanged_ttl(switch):
     rules = ["oifname br0 counter", "oifname eth2 counter", "ip ttl 64 counter"]
-    rules += ["ip6 hoplimit 63 counter", "meta pkttype host counter", f"ether saddr {A} counter"]
-    entering = ["iifname br0 counter", "iifname eth0 counter", "udp dport 7 counter drop"]
+    rules += ["ip6 hoplimit 63 counter", "meta pkttype host counter"]
+    entering = ["iifname br0 counter", "iifname eth0 counter", f"ether saddr {A} counter"]
+    entering += ["udp dport 7 counter drop"]
     chains = [chain(hook, *rules, *entering * (hook != "postrouting")) for hook in HOOKS]
     switch.configure(table(*chains))
     assert switch.expect(across(), FAST).ports() == [1, 1]

@@ -1,11 +1,14 @@
 //! The ways to forward that are compared.
 
 use std::env;
+use std::fs::File;
+use std::io::Seek;
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::interrupt;
@@ -76,14 +79,20 @@ pub struct Daemon(Child);
 
 impl Daemon {
     pub fn start(router: &Namespace, offload: &str) -> Result<Self> {
+        Self::with(router, &["--hook", "xdp", "--offload", offload])
+    }
+
+    pub fn with(router: &Namespace, options: &[&str]) -> Result<Self> {
         let mut command = router.command(shunt_path()?);
-        command.args(["run", "--hook", "xdp", "--offload", offload]).stderr(Stdio::piped());
+        // Nobody reads it until the end, and a full pipe would stop the daemon.
+        let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
+        command.arg("run").args(options).stderr(log.try_clone()?);
         let mut daemon = Self(command.spawn().context("cannot run shunt; build it with make")?);
         let deadline = Instant::now() + START_LIMIT;
         while let Err(error) = shunt(router, "sync") {
             if daemon.0.try_wait()?.is_some() {
-                let said = daemon.0.stderr.take().map(std::io::read_to_string).transpose()?;
-                bail!("shunt ended: {}", said.unwrap_or_default().trim());
+                log.rewind()?;
+                bail!("shunt ended: {}", std::io::read_to_string(log)?.trim());
             }
             if Instant::now() > deadline {
                 return Err(error);

@@ -1,8 +1,10 @@
 //! The closed-loop benchmark, and the demo that is built from the same rig.
 
+mod containers;
 mod contender;
 mod demo;
-mod firewall;
+
+mod flannel;
 mod footprint;
 mod interrupt;
 mod namespace;
@@ -10,6 +12,7 @@ mod offload;
 mod paths;
 mod rig;
 mod router;
+mod scenarios;
 mod summary;
 mod traffic;
 mod usage;
@@ -28,7 +31,11 @@ enum Command {
     /// Compare routing by Linux, shunt, xdp-forward (if on PATH) and a bare redirect
     Router(router::Settings),
     /// Compare filtering and masquerading by Linux and shunt, and time the loading of rules
-    Firewall(firewall::Settings),
+    Firewall(scenarios::Settings),
+    /// Compare bridging, routing between bridges, and VXLAN by Linux and shunt
+    Switch(scenarios::Settings),
+    /// Compare real sockets between containers, and time the acceleration of new ones
+    Containers(containers::Settings),
     /// Measure how much of the host's work a NIC takes over
     Offload(offload::Settings),
     /// Measure the daemon's start, memory and idle load with a full routing table
@@ -53,7 +60,9 @@ fn run(command: Command) -> Result<()> {
     rig::leave_loop_cpu()?;
     match command {
         Command::Router(settings) => router::run(&settings),
-        Command::Firewall(settings) => firewall::run(&settings),
+        Command::Firewall(settings) => scenarios::run(settings, scenarios::FIREWALL),
+        Command::Switch(settings) => scenarios::run(settings, scenarios::SWITCH),
+        Command::Containers(settings) => containers::run(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
         Command::Offload(settings) => offload::run(&settings),
         Command::Demo => demo::run(),

@@ -42,6 +42,15 @@ impl Namespace {
         self.enter(|| fs::write(&path, value.to_string()).with_context(|| path.clone()))
     }
 
+    pub fn forward(&self) -> Result<()> {
+        self.sysctl("ipv6/conf/default/accept_dad", 0)?;
+        self.sysctl("ipv6/conf/all/forwarding", 1)?;
+        self.sysctl("ipv4/ip_forward", 1)?;
+        // A new namespace inherits these from the machine.
+        self.sysctl("ipv4/conf/all/rp_filter", 0)?;
+        self.sysctl("ipv4/conf/default/rp_filter", 0)
+    }
+
     /// A process in the namespace, which our Ctrl-C does not reach but our end does.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let namespace = self.0.clone();

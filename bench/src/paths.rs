@@ -9,7 +9,7 @@ use crate::namespace::Namespace;
 /// Below this, a rate is not the fast path's.
 pub const MIN_FAST_SHARE: f64 = 0.99;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Paths {
     pub fast: u64,
     pub slow: u64,
@@ -23,6 +23,17 @@ impl Paths {
         let interfaces = status["interfaces"].as_array().context("status lists no interfaces")?;
         let total = |path: &str| interfaces.iter().filter_map(|i| i[path].as_u64()).sum();
         Ok(Self { fast: total("fast"), slow: total("slow"), dropped: total("dropped") })
+    }
+
+    pub fn of_all<'a>(mut nodes: impl Iterator<Item = &'a Namespace>) -> Result<Self> {
+        nodes.try_fold(Self::default(), |all, node| {
+            let Self { fast, slow, dropped } = Self::read(node)?;
+            Ok(Self {
+                fast: all.fast + fast,
+                slow: all.slow + slow,
+                dropped: all.dropped + dropped,
+            })
+        })
     }
 
     pub fn since(self, earlier: Self) -> Self {

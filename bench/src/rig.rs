@@ -41,6 +41,10 @@ pub fn leave_loop_cpu() -> Result<()> {
     Ok(sched_setaffinity(None, &cpus)?)
 }
 
+pub fn loop_cpu() -> usize {
+    LOOP_CPU.get().copied().unwrap_or(0)
+}
+
 pub struct Rig {
     pub router: Namespace,
     tester: Namespace,
@@ -50,8 +54,8 @@ pub struct Rig {
     orders: SharedArray<abi::orders>,
     tally: SharedArray<abi::tally>,
     specimens: SharedArray<abi::specimen>,
-    /// Whether frames come back routed, or as they went.
-    routes: bool,
+    /// How often frames are routed on their way.
+    pub hops: u8,
 }
 
 impl Rig {
@@ -59,15 +63,10 @@ impl Rig {
     pub fn new(prefixes: u32) -> Result<Self> {
         let (router, tester) = (Namespace::new()?, Namespace::new()?);
         tester.sysctl("ipv6/conf/default/disable_ipv6", 1)?;
-        router.sysctl("ipv6/conf/default/accept_dad", 0)?;
-        router.sysctl("ipv6/conf/all/forwarding", 1)?;
-        router.sysctl("ipv4/ip_forward", 1)?;
-        // A new namespace inherits these from the machine.
-        router.sysctl("ipv4/conf/all/rp_filter", 0)?;
-        router.sysctl("ipv4/conf/default/rp_filter", 0)?;
+        router.forward()?;
 
-        let mac = |octets: [u8; 6]| octets.map(|octet| format!("{octet:02x}")).join(":");
-        let (ingress, gateway, far) = (mac(INGRESS_MAC), mac(GATEWAY_MAC), tester.path());
+        let (ingress, gateway, far) =
+            (traffic::written(INGRESS_MAC), traffic::written(GATEWAY_MAC), tester.path());
         let mut commands = format!(
             "link add in0 index {FIRST} address {ingress} up type veth peer out index {FIRST} netns {far}
              link add out0 index {SECOND} up type veth peer back index {SECOND} netns {far}
@@ -104,13 +103,13 @@ impl Rig {
             orders,
             tally,
             specimens,
-            routes: true,
+            hops: 1,
         })
     }
 
     /// Replaces routing by a program that only redirects.
     pub fn bypass_routing(&mut self) -> Result<()> {
-        self.routes = false;
+        self.hops = 0;
         attach(&self.router, ["bare_redirect"], FIRST, SECOND, None).map(drop)
     }
 
@@ -175,7 +174,7 @@ impl Rig {
     fn start(&self, traffic: &Traffic, budget: u64) -> Result<()> {
         let frame = traffic.frame()?;
         let (expected_mac, ttl) =
-            if self.routes { (GATEWAY_MAC, TTL - 1) } else { (INGRESS_MAC, TTL) };
+            (if self.hops > 0 { GATEWAY_MAC } else { INGRESS_MAC }, TTL - self.hops);
         let Traffic { flows, prefixes, .. } = *traffic;
         self.tally.store(0, &Zeroable::zeroed());
         let expected_ttl = ttl.into();
@@ -188,7 +187,7 @@ impl Rig {
         self.tester.enter(|| {
             // The loop stays on the CPU that starts it.
             let mut cpus = CpuSet::new();
-            cpus.set(LOOP_CPU.get().copied().unwrap_or(0));
+            cpus.set(loop_cpu());
             sched_setaffinity(None, &cpus)?;
             Ok(program.run(frame, None).map(drop)?)
         })

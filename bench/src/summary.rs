@@ -29,6 +29,10 @@ impl std::fmt::Display for Summary {
     }
 }
 
+pub fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -55,6 +55,10 @@ pub struct Traffic {
     pub prefixes: u32,
 }
 
+pub fn written(mac: [u8; 6]) -> String {
+    mac.map(|octet| format!("{octet:02x}")).join(":")
+}
+
 fn ipv4_prefix(index: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(10, 2, 0, 0).to_bits() + (index << 8))
 }

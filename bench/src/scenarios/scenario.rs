@@ -4,9 +4,10 @@ use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::generate;
 use super::rule::Tool;
+use super::{generate, stacks};
 use crate::namespace::Namespace;
+use crate::rig::Rig;
 use crate::traffic::{Family, Traffic, Transport};
 
 pub const PREFIXES: u32 = 50;
@@ -38,6 +39,16 @@ pub enum Scenario {
     Load,
     /// The daemon's processor time with the large set and no traffic
     Idle,
+    /// Through one bridge
+    Bridge,
+    /// From one bridge into another
+    BridgeRouter,
+    /// The same with the blocklist
+    BridgeGateway,
+    /// Between two VLANs of a bridge, with the blocklist
+    VlanGateway,
+    /// Wrapped by one node, and unwrapped by another
+    Vxlan,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -58,12 +69,24 @@ impl Scenario {
             Self::MasqueradeUdp => "Established masqueraded UDP".into(),
             Self::MasqueradeTcp => "Established masqueraded TCP".into(),
             Self::Load => "mixed rules".into(),
+            Self::Bridge => "A bridge".into(),
+            Self::BridgeRouter => "Routing between bridges".into(),
+            Self::BridgeGateway => format!("Routing between bridges, with {BLOCKLIST_RULES} rules"),
+            Self::VlanGateway => {
+                format!("Routing between a bridge's VLANs, with {BLOCKLIST_RULES} rules")
+            }
+            Self::Vxlan => "VXLAN, into the tunnel and out of it".into(),
         }
     }
 
     pub fn target(self) -> Option<Target> {
         match self {
-            Self::Blocklist => Some(Target::TimesLinux(8.0)),
+            Self::Blocklist | Self::BridgeGateway | Self::VlanGateway => {
+                Some(Target::TimesLinux(8.0))
+            }
+            Self::Bridge => Some(Target::TimesLinux(3.0)),
+            Self::BridgeRouter => Some(Target::TimesLinux(3.5)),
+            Self::Vxlan => Some(Target::TimesLinux(2.0)),
             Self::Mixed => Some(Target::ShareOfBlocklist(0.8)),
             Self::Ipset => Some(Target::TimesLinux(4.0)),
             Self::MasqueradeUdp | Self::MasqueradeTcp => Some(Target::TimesLinux(2.5)),
@@ -80,15 +103,29 @@ impl Scenario {
         Traffic { family: Family::Ipv4, transport, flows, first_prefix: 0, prefixes: PREFIXES }
     }
 
+    /// Returns the second node, if there is one.
+    pub fn stack(self, rig: &mut Rig) -> Result<Option<Namespace>> {
+        match self {
+            Self::Bridge => stacks::bridge(rig)?,
+            Self::BridgeRouter | Self::BridgeGateway => stacks::bridged_router(rig)?,
+            Self::VlanGateway => stacks::vlan_router(rig)?,
+            Self::Vxlan => return stacks::vxlan(rig).map(Some),
+            _ => {}
+        }
+        Ok(None)
+    }
+
     pub fn configure(self, router: &Namespace) -> Result<()> {
         match self {
-            Self::Blocklist => Tool::Iptables.load(router, &generate::blocklist(BLOCKLIST_RULES)),
+            Self::Blocklist | Self::BridgeGateway | Self::VlanGateway => {
+                Tool::Iptables.load(router, &generate::blocklist(BLOCKLIST_RULES))
+            }
             Self::Mixed => Tool::Iptables.load(router, &generate::mixed(MIXED_RULES)),
             Self::Ipset | Self::Idle => configure_set(router),
             Self::MasqueradeUdp | Self::MasqueradeTcp => {
                 router.run("iptables", MASQUERADE).map(drop)
             }
-            Self::Load => Ok(()),
+            Self::Load | Self::Bridge | Self::BridgeRouter | Self::Vxlan => Ok(()),
         }
     }
 }

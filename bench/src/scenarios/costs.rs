@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::Serialize;
 
+use super::generate;
 use super::rule::{Rule, Tool};
 use super::scenario::{PREFIXES, Scenario};
-use super::{generate, verdict};
 use crate::contender::{Daemon, shunt};
 use crate::paths::Paths;
 use crate::rig::Rig;
+use crate::summary::verdict;
 use crate::{interrupt, usage};
 
 /// Up to this many rules have a second to go live, and a limit on memory. More have ten seconds.

@@ -5,10 +5,10 @@ use std::fmt;
 use serde::Serialize;
 
 use super::scenario::{Scenario, TARGET_FLOWS, Target};
-use super::verdict;
 use crate::contender::Kind;
 use crate::paths::{MIN_FAST_SHARE, Paths};
 use crate::summary::Summary;
+use crate::summary::verdict;
 
 /// One of each for every round. Rates are in packets a second.
 pub struct Samples {

@@ -1,4 +1,4 @@
-//! The firewall benchmark.
+//! The benchmarks of the firewall and of stacked devices, in the closed loop.
 
 mod connections;
 mod costs;
@@ -7,6 +7,7 @@ mod outcome;
 mod rates;
 mod rule;
 mod scenario;
+mod stacks;
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,12 +19,21 @@ use serde_json::json;
 
 use self::scenario::{MAX_FLOWS, Scenario, TARGET_FLOWS};
 
+pub const FIREWALL: &[Scenario] = {
+    use Scenario::*;
+    &[Blocklist, Mixed, Ipset, MasqueradeUdp, MasqueradeTcp, Load, Idle]
+};
+pub const SWITCH: &[Scenario] = {
+    use Scenario::*;
+    &[Bridge, BridgeRouter, BridgeGateway, VlanGateway, Vxlan]
+};
+
 #[derive(Args)]
 pub struct Settings {
     /// What to measure [default: everything]
     #[arg(long, value_enum, value_delimiter = ',')]
     scenario: Vec<Scenario>,
-    /// Targets hold for 1024, and masquerading always has that many
+    /// Targets hold for 1024, which masquerading and stacks always have
     #[arg(
         long,
         value_delimiter = ',',
@@ -55,7 +65,7 @@ pub struct Settings {
 
 impl Settings {
     fn wants(&self, scenario: Scenario) -> bool {
-        self.scenario.is_empty() || self.scenario.contains(&scenario)
+        self.scenario.contains(&scenario)
     }
 
     /// The scenarios that take turns with each other, and their numbers of flows.
@@ -69,15 +79,23 @@ impl Settings {
             (&[MasqueradeUdp], &[TARGET_FLOWS]),
             (&[MasqueradeTcp], &[TARGET_FLOWS]),
         ];
+        groups.extend(SWITCH.chunks(1).map(|group| (group, &[TARGET_FLOWS][..])));
         groups.retain(|(group, _)| group.iter().any(|&scenario| self.wants(scenario)));
         groups
     }
 }
 
-pub fn run(settings: &Settings) -> Result<()> {
+pub fn run(mut settings: Settings, by_default: &[Scenario]) -> Result<()> {
+    if settings.scenario.is_empty() {
+        settings.scenario = by_default.into();
+    }
     let turn = Duration::from_millis(settings.milliseconds);
     let mut outcomes = Vec::new();
     for (scenarios, flow_counts) in settings.groups() {
+        if scenarios == [Scenario::VlanGateway] && !stacks::kernel_has_vlans()? {
+            println!("This kernel has no VLANs, so they were not measured.\n");
+            continue;
+        }
         let group = rates::Group::new(scenarios)?;
         for &flows in flow_counts {
             let measured = group.compare(flows, settings.rounds, turn)?;
@@ -114,8 +132,4 @@ pub fn run(settings: &Settings) -> Result<()> {
     let met = outcomes.iter().all(|outcome| outcome.met) && costs.iter().all(|cost| cost.met);
     ensure!(met, "a target was missed");
     Ok(())
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
 }

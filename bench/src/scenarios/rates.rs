@@ -8,36 +8,48 @@ use indicatif::ProgressBar;
 use super::connections::Connections;
 use super::outcome::{Outcome, Samples};
 use super::scenario::{PREFIXES, Scenario, TARGET_FLOWS};
-use crate::contender::{Contender, Daemon, Kind};
+use crate::contender::{Contender, Daemon, Kind, shunt};
+use crate::namespace::Namespace;
 use crate::paths::Paths;
 use crate::rig::Rig;
 
 /// Under the mixed rules Linux needs tens of milliseconds for one batch of frames.
 const MIN_SLOW_TURN: Duration = Duration::from_millis(500);
 
-struct Firewall {
+struct Router {
     scenario: Scenario,
-    daemon: Option<Daemon>,
+    daemons: Vec<Daemon>,
+    far_node: Option<Namespace>,
     connections: Option<Connections>,
     rig: Rig,
 }
 
-impl Firewall {
+impl Router {
     fn linux(scenario: Scenario) -> Result<Self> {
-        let rig = Rig::new(PREFIXES)?;
+        let mut rig = Rig::new(PREFIXES)?;
+        let far_node = scenario.stack(&mut rig)?;
         scenario.configure(&rig.router)?;
         let open = || Connections::open(&rig, &scenario.traffic(TARGET_FLOWS));
         let connections = scenario.translates().then(open).transpose()?;
-        Ok(Self { scenario, daemon: None, connections, rig })
+        Ok(Self { scenario, daemons: Vec::new(), far_node, connections, rig })
     }
 
     fn shunt(scenario: Scenario) -> Result<Self> {
         let linux = Self::linux(scenario)?;
-        Ok(Self { daemon: Some(Daemon::start(&linux.rig.router, "off")?), ..linux })
+        let daemons =
+            linux.nodes().map(|node| Daemon::start(node, "off")).collect::<Result<_>>()?;
+        // A bridge learns its sender from the first frames.
+        linux.rig.deliver(&scenario.traffic(TARGET_FLOWS))?;
+        linux.nodes().try_for_each(|node| shunt(node, "sync").map(drop))?;
+        Ok(Self { daemons, ..linux })
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Namespace> {
+        self.far_node.iter().chain([&self.rig.router])
     }
 
     fn rate(&self, flows: u32, turn: Duration) -> Result<f64> {
-        let slow = self.scenario == Scenario::Mixed && self.daemon.is_none();
+        let slow = self.scenario == Scenario::Mixed && self.daemons.is_empty();
         let turn = if slow { turn.max(MIN_SLOW_TURN) } else { turn };
         let rate = self.rig.measure(&self.scenario.traffic(flows), turn)?;
         self.connections.iter().try_for_each(|connections| connections.check(&self.rig))?;
@@ -45,9 +57,9 @@ impl Firewall {
     }
 
     fn rate_and_paths(&self, flows: u32, turn: Duration) -> Result<(f64, Paths)> {
-        let before = Paths::read(&self.rig.router)?;
+        let before = Paths::of_all(self.nodes())?;
         let rate = self.rate(flows, turn);
-        let paths = Paths::read(&self.rig.router)?.since(before);
+        let paths = Paths::of_all(self.nodes())?.since(before);
         Ok((
             rate.with_context(|| format!("it counted {} packets as dropped", paths.dropped))?,
             paths,
@@ -58,15 +70,15 @@ impl Firewall {
 /// Scenarios that are sampled in the same rounds.
 pub struct Group {
     /// Linux's router and shunt's, for each.
-    pairs: Vec<(Firewall, Firewall)>,
+    pairs: Vec<(Router, Router)>,
     ceiling: Contender,
 }
 
 impl Group {
     pub fn new(scenarios: &[Scenario]) -> Result<Self> {
         let pair = |&scenario: &Scenario| {
-            Firewall::linux(scenario)
-                .and_then(|linux| Ok((linux, Firewall::shunt(scenario)?)))
+            Router::linux(scenario)
+                .and_then(|linux| Ok((linux, Router::shunt(scenario)?)))
                 .with_context(|| format!("cannot set up: {}", scenario.title()))
         };
         let pairs = scenarios.iter().map(pair).collect::<Result<_>>()?;

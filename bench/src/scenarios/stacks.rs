@@ -1,0 +1,99 @@
+//! Turns the rig's router into a stack of devices.
+
+use anyhow::Result;
+
+use super::scenario::PREFIXES;
+use crate::namespace::Namespace;
+use crate::rig::Rig;
+use crate::traffic::{self, Family, GATEWAY_MAC, INGRESS_MAC, written};
+
+const OTHER_MAC: &str = "02:00:00:00:09:01";
+
+pub fn kernel_has_vlans() -> Result<bool> {
+    Ok(Namespace::new()?.ip("link add br0 type bridge vlan_filtering 1").is_ok())
+}
+
+/// Frames go through one bridge as they are.
+pub fn bridge(rig: &mut Rig) -> Result<()> {
+    rig.hops = 0;
+    rig.router.ip(&format!(
+        "link set in0 address {OTHER_MAC}
+         link add br0 up type bridge
+         link set in0 master br0
+         link set out0 master br0"
+    ))?;
+    station(&rig.router, INGRESS_MAC, "")
+}
+
+/// They are routed from one bridge into another.
+pub fn bridged_router(rig: &Rig) -> Result<()> {
+    rig.router.ip(&format!(
+        "link add br0 address {} up type bridge
+         link add br1 up type bridge
+         link set in0 master br0
+         link set out0 master br1",
+        written(INGRESS_MAC)
+    ))?;
+    readdress(&rig.router, "br0", "br1")?;
+    station(&rig.router, GATEWAY_MAC, "")
+}
+
+/// They are routed between two VLANs of one bridge.
+pub fn vlan_router(rig: &Rig) -> Result<()> {
+    rig.router.ip(&format!(
+        "link add br0 address {} up type bridge vlan_filtering 1
+         link set in0 master br0
+         link set out0 master br0
+         link add br0.10 link br0 up type vlan id 10
+         link add br0.20 link br0 up type vlan id 20",
+        written(INGRESS_MAC)
+    ))?;
+    let vlans = "vlan add dev in0 vid 10 pvid untagged
+                 vlan add dev out0 vid 20 pvid untagged
+                 vlan add dev br0 vid 10 self
+                 vlan add dev br0 vid 20 self";
+    rig.router.feed("bridge", "-batch -", vlans)?;
+    readdress(&rig.router, "br0.10", "br0.20")?;
+    station(&rig.router, GATEWAY_MAC, "vlan 20")
+}
+
+/// The router wraps them, and a second node, which this returns, unwraps and routes them.
+pub fn vxlan(rig: &mut Rig) -> Result<Namespace> {
+    rig.hops = 2;
+    let (near, far) = (&rig.router, Namespace::new()?);
+    far.forward()?;
+    near.ip(&format!("link set out0 netns {}", far.path()))?;
+    far.ip("link set out0 up")?;
+    lead_to_tester(&far, "out0")?;
+    crate::flannel::join([near, &far])?;
+    far.run("ethtool", "-K under gro on")?;
+    let routes = (0..PREFIXES).map(|index| traffic::route(Family::Ipv4, index));
+    let via = "10.244.1.0 dev flannel.1 onlink\n";
+    near.ip(&routes.map(|route| route.replace("10.0.1.2", via)).collect::<String>())?;
+    Ok(far)
+}
+
+fn readdress(router: &Namespace, ingress: &str, egress: &str) -> Result<()> {
+    router.ip(&format!(
+        "address flush dev in0\naddress flush dev out0\naddress add 10.0.0.1/24 dev {ingress}"
+    ))?;
+    lead_to_tester(router, egress)
+}
+
+fn lead_to_tester(router: &Namespace, device: &str) -> Result<()> {
+    let routes: String =
+        (0..PREFIXES).map(|index| traffic::route(Family::Ipv4, index) + "\n").collect();
+    router.ip(&format!(
+        "address add 10.0.1.1/24 dev {device}\nneighbour add 10.0.1.2 lladdr {} dev {device}\n{routes}",
+        written(GATEWAY_MAC)
+    ))
+}
+
+/// The tester sends nothing from there, so the bridge cannot learn it. The sender is learnt.
+fn station(router: &Namespace, mac: [u8; 6], vlan: &str) -> Result<()> {
+    router.run("bridge", &format!("fdb add {} dev out0 master static {vlan}", written(mac)))?;
+    // On kernels that hide a veth's tags from XDP, this says that there are none.
+    ["in0", "out0"].iter().try_for_each(|port| {
+        router.run("ethtool", &format!("-K {port} rxvlan off rx-vlan-stag-hw-parse off")).map(drop)
+    })
+}
