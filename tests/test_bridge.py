@@ -200,9 +200,8 @@ def test_each_port_gets_only_its_own_stages(switch):
         return {entry["name"]: [stage["stage"] for stage in entry["stages"]][4:] for entry in plan}
 
     routes = ["route-ipv4", "route-ipv6", "bridge-out"]
-    assert stages() == {"lo": [], "br0": [], "eth2": routes} | dict.fromkeys(
-        ["eth0", "eth1"], ["bridge", *routes]
-    )
+    bridging = ["bridge", *routes]
+    assert stages() == {"lo": [], "eth0": bridging, "eth1": bridging, "eth2": routes, "br0": []}
     switch.configure("sysctl -qw net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0")
     assert stages()["eth0"] == ["bridge"]
     assert switch.expect(across(), FAST).ports() == [1, 1]

@@ -123,6 +123,13 @@ CASES = {
             "ip route add 10.0.1.3 dev eth1 scope host",
             "ip route replace 10.1.0.0/16 via 10.0.1.3",
         ],
+        only_v4("no-neighbour", [1]),
+    ),
+    "nexthop of scope host": (
+        [
+            "ip route add 10.0.1.3 dev eth1 scope host",
+            "ip nexthop add id 7 via 10.0.1.3 dev eth1; ip route replace 10.1.0.0/16 nhid 7",
+        ],
         only_v4("special-route", [1]),
     ),
     "gateway that was the router itself": (

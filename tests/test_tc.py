@@ -34,7 +34,9 @@ def test_it_runs_after_other_filters(tc_twins):
 
     tc_twins.shunt.run("stop")
     router = tc_twins.accelerated.router
-    assert {found["pref"] for found in json.loads(router.run("tc -j filter show dev eth0 ingress"))} == {5}
+    assert {
+        found["pref"] for found in json.loads(router.run("tc -j filter show dev eth0 ingress"))
+    } == {5}
     assert "clsact" not in router.run("tc qdisc show dev eth1")
 
 
@@ -96,7 +98,9 @@ def test_an_emulated_card_counts_and_tc_forwards(tc_twins):
     assert tc_twins.expect(BOTH, FAST).ports() == [1, 1]
     status = tc_twins.shunt.json("status")
     assert status["counters"]["udp"]["packets"] == 2
-    assert {(port["hook"], port["offload"]) for port in status["interfaces"][1:]} == {("tc", "emulated")}
+    assert {(port["hook"], port["offload"]) for port in status["interfaces"][1:]} == {
+        ("tc", "emulated")
+    }
 
 
 def sent_by_router(shunt):
@@ -104,7 +108,9 @@ def sent_by_router(shunt):
     return sum(link["stats64"]["tx"]["packets"] for link in links)
 
 
-@pytest.mark.parametrize("family", [pytest.param(socket.AF_INET, marks=pytest.mark.guest), socket.AF_INET6])
+@pytest.mark.parametrize(
+    "family", [pytest.param(socket.AF_INET, marks=pytest.mark.guest), socket.AF_INET6]
+)
 def test_tcp_keeps_its_offloads_and_goes_straight_into_the_container(shunt, hosts, family):
     for host in hosts:
         host.run("ip link set net xdpdrv off")

@@ -53,7 +53,10 @@ def encapsulated(twins, frames, path):
     for device in twins.devices:
         for frame in frames:
             device.send(bytes(frame), 0)
-    plain, accelerated = ([Ether(frame) for _, frame in left if frame[:6] != MLD_ROUTERS] for left, _ in twins.collect(0.2))
+    plain, accelerated = (
+        [Ether(frame) for _, frame in left if frame[:6] != MLD_ROUTERS]
+        for left, _ in twins.collect(0.2)
+    )
     assert twins.shunt.paths() - before == {path: len(frames)}
     for theirs, ours in zip(plain, accelerated, strict=True):
         rebuilt = ours.copy()
@@ -73,13 +76,21 @@ def encapsulated(twins, frames, path):
 @pytest.mark.guest
 def test_encapsulation(hooked):
     hooked.configure(flannel())
-    frames = [*INNER, *(v4(dst="10.244.1.9", tos=tos) for tos in (0x29, 2, 3)), v6(dst="fd00:1::9", tc=3)]
+    frames = [
+        *INNER,
+        *(v4(dst="10.244.1.9", tos=tos) for tos in (0x29, 2, 3)),
+        v6(dst="fd00:1::9", tc=3),
+    ]
     frames += [sized(v4, length, dst="10.244.1.9") for length in (*range(40, 110, 7), 1450)]
     assert len(encapsulated(hooked, frames, FAST)) == len(frames)
     assert hooked.expect(sized(v4, 1451, dst="10.244.1.9", flags="DF"), "too-big").ports() == [0]
     hooked.configure(flannel("nolearning noudpcsum ttl 9"))
-    assert [(left.ttl, left[UDP].chksum) for left in encapsulated(hooked, INNER, FAST)] == [(9, 0)] * 2
-    hooked.configure(f"bridge fdb replace {FAR} dev flannel.1 dst 10.0.2.3", "ip link set eth2 mtu 1400")
+    assert [(left.ttl, left[UDP].chksum) for left in encapsulated(hooked, INNER, FAST)] == [
+        (9, 0)
+    ] * 2
+    hooked.configure(
+        f"bridge fdb replace {FAR} dev flannel.1 dst 10.0.2.3", "ip link set eth2 mtu 1400"
+    )
     assert {left[IP].dst for left in encapsulated(hooked, INNER, FAST)} == {"10.0.2.3"}
 
 
@@ -103,19 +114,30 @@ def test_decapsulation(hooked):
     assert received(hooked, good, len(good)) == [2] * len(good)
     congested = [wrapped(inner, tos=3), wrapped(inner, tos=1)]
     assert received(hooked, congested, 2 * (hooked.hook == "tc")) == [2, 2]
-    lost = [wrapped(inner, udp={"chksum": 1}), wrapped(inner, chksum=1), wrapped(inner, source=NEAR)]
+    lost = [
+        wrapped(inner, udp={"chksum": 1}),
+        wrapped(inner, chksum=1),
+        wrapped(inner, source=NEAR),
+    ]
     lost += [wrapped(inner, vxlan={"vni": 2}), wrapped(inner, vxlan={"flags": 0})]
-    lost += [wrapped(inner, src="10.0.0.1"), wrapped(v4(src="10.244.1.9", dst="10.2.0.9", chksum=1))]
+    lost += [
+        wrapped(inner, src="10.0.0.1"),
+        wrapped(v4(src="10.244.1.9", dst="10.2.0.9", chksum=1)),
+    ]
     assert received(hooked, lost, 0) == []
     assert received(hooked, [wrapped(inner, dst="10.2.0.9")], 1) == [2]
 
 
 def test_rules_for_the_inner_packet_are_fast_and_those_for_the_outer_apply(hooked):
     inner = v4(src="10.244.1.9", dst="10.2.0.9")
-    hooked.configure(flannel(), table(chain("forward", "iifname flannel.1 counter", "oifname flannel.1 counter")))
+    hooked.configure(
+        flannel(), table(chain("forward", "iifname flannel.1 counter", "oifname flannel.1 counter"))
+    )
     assert received(hooked, [wrapped(inner)], 1) == [2]
     assert len(encapsulated(hooked, INNER, FAST)) == 2
-    hooked.configure(table(*(chain(hook, "udp dport 8472 counter drop") for hook in ("input", "output"))))
+    hooked.configure(
+        table(*(chain(hook, "udp dport 8472 counter drop") for hook in ("input", "output")))
+    )
     assert received(hooked, [wrapped(inner)], 0) == []
     assert encapsulated(hooked, INNER, FAST if hooked.hook == "tc" else "tunnel") == []
     assert_same_counters(hooked)

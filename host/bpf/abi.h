@@ -138,6 +138,9 @@ enum layer_flag {
 	LAYER_SETS_PRIORITY = 0x200,
 	/* A device in another namespace may take its tagged frames. */
 	LAYER_HIDES_VLANS = 0x400,
+	LAYER_PROMISCUOUS = 0x800,
+	/* An egress filter may ask by which device a packet came. */
+	LAYER_ASKS_ORIGIN = 0x1000,
 };
 
 /* A device's place in a stack of them. */

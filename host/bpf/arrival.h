@@ -128,6 +128,7 @@ static __always_inline enum reason climb(struct arrival *arrival)
 	if (device->layer.master) {
 		member = device;
 		origin->member = slot;
+		descent.climbed = slot != descent.ingress_slot;
 		device = KNOB(KNOB_BRIDGE) ? port_find(member->layer.master, &slot) : NULL;
 		if (!device || !port_exists(slot))
 			return REASON_CATCHING_UP;

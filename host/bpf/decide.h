@@ -245,6 +245,9 @@ static __always_inline enum reason choose_way(const struct journey *journey)
 		return reason;
 	if (way->slot != decision->origin.bridge)
 		return decision->origin.flags & ORIGIN_BRIDGED ? REASON_FIREWALL : REASON_FAST;
+	/* It would also pass a copy up, which IP then routes. */
+	if (journey->in->layer.flags & LAYER_PROMISCUOUS)
+		return REASON_FIREWALL;
 	decision->departure.flags = DEPARTURE_REBRIDGED;
 	return REASON_FAST;
 }

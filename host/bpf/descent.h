@@ -11,6 +11,8 @@ struct descent {
 	struct departure departure;
 	__u16 destination[3];
 	__u16 ingress_slot;
+	/* Linux would name a device above the port as the one that it came by. */
+	bool climbed;
 };
 
 static __always_inline bool is_for_peer(const struct layer *layer, const __u16 *mac)
@@ -25,6 +27,8 @@ static __always_inline enum reason leave_by(const struct port *out, struct desce
 	struct departure *departure = &descent->departure;
 
 	if (HOOK == HOOK_TC) {
+		if (descent->climbed && out->layer.flags & LAYER_ASKS_ORIGIN)
+			return REASON_TC_FILTER;
 		if (is_for_peer(&out->layer, descent->destination))
 			departure->flags |= DEPARTURE_INTO_PEER;
 		return out->layer.exit_holds[HOOK];

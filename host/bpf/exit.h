@@ -94,7 +94,9 @@ __noinline int find_exit(struct context *ctx, __u32 index)
 	*descent = (struct descent){.departure.flags = decision->departure.flags,
 				    .ingress_slot = inquiry->packet.slot};
 	aim(descent, hop);
+	descent->climbed = decision->origin.device != descent->ingress_slot;
 	if (descent->departure.flags & DEPARTURE_REBRIDGED) {
+		descent->climbed = decision->origin.member != descent->ingress_slot;
 		reason = rebridge(&decision->origin, descent);
 	} else if (inquiry->flow.family == AF_INET) {
 		const struct port *in = port_at(decision->origin.device);

@@ -2,8 +2,6 @@
 #define context __sk_buff
 #define HOOK HOOK_TC
 
-#include <linux/if_packet.h>
-
 #include "host/bpf/observe.h"
 #include "host/bpf/stack.h"
 #include "host/bpf/tc/frame.h"

@@ -88,8 +88,8 @@ class Device:
             yield f"neighbour replace 10.0.{n}.{host} lladdr {mac(n, host)} dev eth{n}"
             yield f"neighbour replace 2001:db8:{n}::{host} lladdr {mac(n, host)} dev eth{n}"
         if n:
-            yield f"route add 10.{n}.0.0/16 via 10.0.{n}.2"
-            yield f"route add 2001:db8:{n}00::/48 via 2001:db8:{n}::2"
+            yield f"route replace 10.{n}.0.0/16 via 10.0.{n}.2"
+            yield f"route replace 2001:db8:{n}00::/48 via 2001:db8:{n}::2"
 
     def wait_for_carrier(self, ports, bridge=None):
         """The kernel can put off a link's first packet, and its link-local address, for 1 s."""

@@ -3,6 +3,9 @@
 Station A, 10.0.0.2, is behind eth0, and B, 10.0.0.3, behind eth1. eth2 is still routed.
 """
 
+import os
+
+import pytest
 from scapy.layers.l2 import Dot1Q, Ether
 
 from harness.packets import mac, v4, v6
@@ -29,6 +32,10 @@ def show_tags(device):
 
 
 def make_bridge(device):
+    if "SHUNT_GUEST" in os.environ:
+        device.router.run("/run/modprobe br_netfilter")
+    if device.router.attempt("test -d /proc/sys/net/bridge").returncode:
+        pytest.skip("needs the module br_netfilter")
     device.router.ip(
         [
             f"link add br0 index 20 address {mac(0)} up type bridge mcast_snooping 0"

@@ -1,5 +1,6 @@
 """The differential fixture: two identical routers, one with shunt, that must behave alike."""
 
+import re
 import select
 from collections import Counter
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from harness.device import Device, drain
 from harness.shunt import FAST, Shunt
 
 QUIET_SECONDS = 0.02
+PORT = re.compile(r"eth\d+")
 IPV4, IPV6 = b"\x08\x00", b"\x86\xdd"
 MLD_ROUTERS = bytes.fromhex("333300000016")
 ICMP, ICMPV6 = 1, 58
@@ -119,7 +121,7 @@ class Twins:
             for tap in ready:
                 taps[tap] += drain(tap)
         return [
-            (taps[d.wire_tap], [seen for seen in taps[d.linux_tap] if seen[0].startswith("eth")])
+            (taps[d.wire_tap], [seen for seen in taps[d.linux_tap] if PORT.fullmatch(seen[0])])
             for d in self.devices
         ]
 

@@ -92,6 +92,10 @@ fn lead_to_tester(router: &Namespace, device: &str) -> Result<()> {
 /// The tester sends nothing from there, so the bridge cannot learn it. The sender is learnt.
 fn station(router: &Namespace, mac: [u8; 6], vlan: &str) -> Result<()> {
     router.run("bridge", &format!("fdb add {} dev out0 master static {vlan}", written(mac)))?;
+    // Linux bridges much faster without br_netfilter.
+    if router.enter(|| Ok(std::path::Path::new("/proc/sys/net/bridge").exists()))? {
+        router.sysctl("bridge/bridge-nf-call-iptables", 0)?;
+    }
     // On kernels that hide a veth's tags from XDP, this says that there are none.
     ["in0", "out0"].iter().try_for_each(|port| {
         router.run("ethtool", &format!("-K {port} rxvlan off rx-vlan-stag-hw-parse off")).map(drop)

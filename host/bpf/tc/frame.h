@@ -1,6 +1,7 @@
 /* What hook.h asks for, on TC. The skb keeps its segmentation and its unfinished checksum. */
 #pragma once
 
+#include <linux/if_packet.h>
 #include <linux/pkt_sched.h>
 
 #include "host/bpf/admit.h"
@@ -87,8 +88,11 @@ static __always_inline void finish_departure(struct __sk_buff *skb, struct packe
 {
 	struct iphdr *ip = frame_start(skb) + ETH_HLEN;
 
-	/* A veth would clear both. */
 	if (departure->flags & DEPARTURE_INTO_PEER) {
+		/* Linux before 6.15 leaves a bridged frame marked as for another host. */
+		if (skb->pkt_type != PACKET_HOST)
+			bpf_skb_change_type(skb, PACKET_HOST);
+		/* As the veth would, which also drops the mark. */
 		skb->priority = 0;
 	} else {
 		skb->mark = mark;

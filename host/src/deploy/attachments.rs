@@ -79,7 +79,7 @@ impl Attachments {
             if stepped && Instant::now() > deadline {
                 break;
             }
-            if plan.attach.hook().is_some() && ports.slot(plan.ifindex).is_none() {
+            if plan.attach.hook().is_some() && ports.is_full_for(plan.ifindex) {
                 let detail =
                     format!("shunt's table of {} ports has no room for it", abi::PORT_SLOTS);
                 plan.fail(Obstacle::new(Reason::IngressDevice, detail));

@@ -17,7 +17,9 @@ pub fn encode(graph: &Graph, port: &Port) -> abi::port {
         } else {
             passing(port, graph.ingress_hold(port, family))
         };
-        let bridging_hold = code(graph.bridging_hold(family));
+        // The filter would take a bridged frame through the bridge's own ingress chain.
+        let chain = port.entry.iter().find(|obstacle| obstacle.reason == Reason::Firewall);
+        let bridging_hold = code(graph.bridging_hold(family).or(chain));
         let has_rules = graph.filter.headers[family].is_some();
         let (filtered, bridging_filtered) =
             (hold == 0 && has_rules, bridging_hold == 0 && has_rules);
@@ -73,7 +75,9 @@ fn layer(graph: &Graph, port: &Port) -> abi::layer {
         Layer::Vlan(vlan) => (abi::LAYER_VLAN, vlan.lower.unwrap_or(0), vlan.id),
         Layer::Vxlan(_) => (abi::LAYER_VXLAN, 0, 0),
     };
-    let open_peer = link.peer.filter(|peer| !peer.same_namespace && !peer.runs_xdp && !port.shapes);
+    let open_peer = link.peer.filter(|peer| {
+        !peer.same_namespace && !peer.runs_xdp && !port.shapes && link.driver.offloads_all
+    });
     let peer_mac = open_peer.and_then(|peer| peer.mac);
     let far_mtu = if link.is_veth() { link.peer.map_or(0, |peer| peer.mtu) } else { u32::MAX };
     let hold_jiffies = u64::from(bridge.hold_time) * probe::hz() / 100;
@@ -89,6 +93,8 @@ fn layer(graph: &Graph, port: &Port) -> abi::layer {
             (port.calls.ipv6, abi::LAYER_CALLS_IPV6),
             (graph.calls_for_tagged, abi::LAYER_CALLS_TAGGED),
             (port.shapes, abi::LAYER_SHAPES),
+            (link.promiscuous, abi::LAYER_PROMISCUOUS),
+            (link.tc.asks_origin, abi::LAYER_ASKS_ORIGIN),
             (peer_mac.is_some(), abi::LAYER_OPEN_PEER),
             (graph.sets_priority, abi::LAYER_SETS_PRIORITY),
             (link.has_foreign_upper || lacks_devices, abi::LAYER_HIDES_VLANS),

@@ -39,6 +39,16 @@ impl PortTable {
         self.slots.get(&ifindex).copied()
     }
 
+    /// Otherwise an interface without a slot has just gone.
+    pub fn is_full_for(&self, ifindex: u32) -> bool {
+        self.slot(ifindex).is_none() && self.free_slot(ifindex).is_none()
+    }
+
+    fn free_slot(&self, ifindex: u32) -> Option<u32> {
+        let slot = |probe| ifindex.wrapping_add(probe * abi::PORT_STRIDE) % abi::PORT_SLOTS;
+        (0..abi::PORT_PROBES).map(slot).find(|&slot| self.ports.load(slot as usize).ifindex == 0)
+    }
+
     pub fn paths(&self, ifindex: u32) -> Result<Paths> {
         self.slot(ifindex).map_or(Ok(Paths::default()), |slot| read_paths(&self.stats, slot))
     }
@@ -68,9 +78,7 @@ impl PortTable {
         if let Some(slot) = self.slot(ifindex) {
             return Ok(Some(slot));
         }
-        let mut probes = (0..abi::PORT_PROBES)
-            .map(|probe| ifindex.wrapping_add(probe * abi::PORT_STRIDE) % abi::PORT_SLOTS);
-        let free = probes.find(|&slot| self.ports.load(slot as usize).ifindex == 0);
+        let free = self.free_slot(ifindex);
         // This fails for a device that has just gone.
         let Some(slot) =
             free.filter(|slot| self.egress.iter().all(|egress| egress.set(slot, &ifindex).is_ok()))

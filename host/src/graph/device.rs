@@ -153,6 +153,13 @@ pub fn exit_obstacles(
     let mut found = Vec::from_iter(stack::obstacle(snapshot, link, Reason::EgressDevice));
     found.extend(stack::membership_obstacle(snapshot, link, Reason::EgressDevice));
     if hook == Hook::Tc {
+        if matches!(link.layer, Layer::Vxlan(_)) && snapshot.sysctls.ip_forward_use_pmtu {
+            let detail = "it learns path MTUs only from packets that Linux has routed";
+            found.push(
+                Obstacle::new(Reason::Tunnel, detail)
+                    .remedy("sysctl -w net.ipv4.ip_forward_use_pmtu=0"),
+            );
+        }
         found.extend(link.tc.curious_filter.as_ref().map(|kind| {
             Obstacle::new(
                 Reason::TcFilter,

@@ -134,12 +134,17 @@ impl Graph {
         let (hook, against_xdp) = chooser.choose(link);
         let mut entry = device::entry_obstacles(snapshot, link, hook);
         let mut ingress = entry.clone();
-        let stacked_chain =
-            netfilter::of_stacked_ingress(&self.filter, link).filter(|_| link.is_known());
-        if link.member.is_some() || hook.is_none() {
-            ingress.extend(stacked_chain.clone());
+        let mut of_stacks = Vec::from_iter(
+            netfilter::of_stacked_ingress(&self.filter, link).filter(|_| link.is_known()),
+        );
+        if hook == Some(Hook::Xdp) {
+            of_stacks.extend(device::ingress_obstacles(snapshot, link));
+            of_stacks.extend(netfilter::of_passed_marks(&self.filter, link));
         }
-        entry.extend(stacked_chain);
+        if link.member.is_some() || hook.is_none() {
+            ingress.extend(of_stacks.iter().cloned());
+        }
+        entry.extend(of_stacks);
         if link.member.is_none() {
             ingress.extend(device::ingress_obstacles(snapshot, link));
             ingress.extend(netfilter::ingress_obstacles(&self.filter, link));

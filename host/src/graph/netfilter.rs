@@ -62,12 +62,12 @@ pub fn of_stacked_ingress(filter: &Filter, link: &Link) -> Option<Obstacle> {
 
 pub fn ingress_obstacles(filter: &Filter, link: &Link) -> Vec<Obstacle> {
     let mut found = Vec::from_iter(of_ingress_hook(&filter.source.rules, link));
-    found.extend(of_marks(
-        link,
-        filter.reads_marks,
-        "a rule reads the mark, which its peer can pass on",
-    ));
+    found.extend(of_passed_marks(filter, link));
     found
+}
+
+pub fn of_passed_marks(filter: &Filter, link: &Link) -> impl Iterator<Item = Obstacle> {
+    of_marks(link, filter.reads_marks, "a rule reads the mark, which its peer can pass on")
 }
 
 pub fn egress_obstacles(filter: &Filter, link: &Link) -> Vec<Obstacle> {

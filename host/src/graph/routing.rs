@@ -134,6 +134,10 @@ fn add_quirk(snapshot: &Snapshot, prefix: IpNet, quirk: Quirk, graph: &mut Graph
         }
         Quirk::HopLimit => {}
         Quirk::NotUnicast => graph.tables.sources.push((prefix, Source::MaybeLocal)),
+        // `void_gateways` has those of plain routes.
+        Quirk::HostScope
+            if prefix.prefix_len() > 0
+                && !snapshot.nexthop_gateways.iter().any(|gateway| prefix.contains(gateway)) => {}
         Quirk::HostScope => {
             let detail = format!("the route to {prefix} has scope host, which can void a gateway");
             graph.everywhere.push(Obstacle::new(Reason::SpecialRoute, detail).only(Family::Ipv4));

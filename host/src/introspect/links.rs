@@ -19,6 +19,14 @@ use crate::{Result, abi, dispatcher};
 
 const VLAN_STRIPPING: [&str; 2] = ["rx-vlan-hw-parse", "rx-vlan-stag-hw-parse"];
 
+const OFFLOADS: [&str; 5] = [
+    "tx-checksum-ip-generic",
+    "tx-scatter-gather",
+    "tx-tcp-segmentation",
+    "tx-tcp6-segmentation",
+    "tx-udp-segmentation",
+];
+
 pub struct LinkReader {
     socket: Socket,
     xdp_features: Option<XdpFeatureReader>,
@@ -118,11 +126,13 @@ impl LinkReader {
         };
         let mut ethtool = Ethtool::new(self.socket.as_fd(), ifindex)?;
         let mut vlan_stripping = ethtool.active_features()?;
+        let offloads_all =
+            OFFLOADS.iter().all(|&name| vlan_stripping.iter().any(|active| active == name));
         vlan_stripping.retain(|feature| VLAN_STRIPPING.contains(&feature.as_str()));
         // Not every driver gives its name.
         let name = ethtool.driver().unwrap_or_default();
         let details = (
-            Driver { name, vlan_stripping, ..Default::default() },
+            Driver { name, vlan_stripping, offloads_all, ..Default::default() },
             qdiscs.of_link(&mut self.socket, ifindex)?,
         );
         self.details.insert(ifindex, details.clone());

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::IpAddr;
 
 use shunt_helpers::Hop;
 
@@ -17,8 +18,8 @@ const NHA_OIF: u16 = 5;
 const NHA_GATEWAY: u16 = 6;
 const GROUP_ENTRY_SIZE: usize = 8;
 
-/// The members of every group that has several.
-pub fn grouped_hops(socket: &mut Socket) -> io::Result<BTreeSet<Hop>> {
+/// The members of every group that has several, and the gateways of all.
+pub fn read(socket: &mut Socket) -> io::Result<(BTreeSet<Hop>, BTreeSet<IpAddr>)> {
     let mut grouped = BTreeSet::<u32>::new();
     let hops = socket.dump(&Request::new(RTM_GETNEXTHOP, Nhmsg::default()), |message| {
         let (_, attributes) = message.payload.split::<Nhmsg>()?;
@@ -30,5 +31,6 @@ pub fn grouped_hops(socket: &mut Socket) -> io::Result<BTreeSet<Hop>> {
         Ok(attributes.number::<u32>(NHA_ID).zip(hop))
     })?;
     let hops: BTreeMap<u32, Hop> = hops.into_iter().collect();
-    Ok(grouped.iter().filter_map(|id| hops.get(id).copied()).collect())
+    let gateways = hops.values().filter_map(|hop| hop.address).collect();
+    Ok((grouped.iter().filter_map(|id| hops.get(id).copied()).collect(), gateways))
 }

@@ -22,6 +22,16 @@ const TCA_BPF_ID: u16 = 11;
 const MAX_TCX_PROGRAMS: usize = 64;
 /// These read nothing that Linux's forwarding would have added to a packet.
 const PLAIN_FILTERS: [&str; 5] = ["u32", "fw", "flower", "matchall", "bpf"];
+/// By kind, the option with which a filter can read the ingress interface.
+const ORIGIN_OPTIONS: [(&str, u16); 4] =
+    [("u32", 8), ("fw", 3), ("flower", 2), ("bpf", TCA_BPF_ID)];
+
+struct Filter {
+    kind: String,
+    /// If it is in the first chain. A priority is also listed by itself, without one.
+    place: Option<Classifier>,
+    asks_origin: bool,
+}
 
 /// Every link's qdiscs.
 pub struct Qdiscs(Vec<(Tcmsg, String)>);
@@ -50,7 +60,7 @@ impl Qdiscs {
             if header.parent == TC_H_INGRESS {
                 tc.has_ingress_qdisc = true;
                 tc.ingress =
-                    filters(INGRESS_FILTERS)?.into_iter().filter_map(|found| found.1).collect();
+                    filters(INGRESS_FILTERS)?.into_iter().filter_map(|found| found.place).collect();
                 if kind == "clsact" {
                     egress.extend(filters(EGRESS_FILTERS)?);
                 }
@@ -63,27 +73,29 @@ impl Qdiscs {
             egress.extend(filters(ROOT_FILTERS)?);
         }
         tc.egress_filters = !egress.is_empty();
+        tc.asks_origin = egress.iter().any(|found| found.asks_origin);
         tc.curious_filter = egress
             .into_iter()
-            .map(|found| found.0)
+            .map(|found| found.kind)
             .find(|kind| !PLAIN_FILTERS.contains(&kind.as_str()));
         Ok(tc)
     }
 }
 
-/// Its kind, and its place if it is in the first chain. A priority is also listed by itself.
-fn decode_filter(message: Message<'_>) -> io::Result<Option<(String, Option<Classifier>)>> {
+fn decode_filter(message: Message<'_>) -> io::Result<Option<Filter>> {
     let (header, attributes) = message.payload.split::<Tcmsg>()?;
     let kind = attributes.text(libc::TCA_KIND).unwrap_or_default();
+    let origin = ORIGIN_OPTIONS.iter().find(|known| known.0 == kind);
     let options =
-        if kind == "bpf" { attributes.nested(libc::TCA_OPTIONS)? } else { Default::default() };
-    let is_own = options.text(TCA_BPF_NAME).as_deref() == Some(TC_PROGRAM);
+        origin.map(|_| attributes.nested(libc::TCA_OPTIONS)).transpose()?.unwrap_or_default();
+    let asks_origin = origin.is_some_and(|&(_, option)| options.get(option).is_some());
+    let is_own = kind == "bpf" && options.text(TCA_BPF_NAME).as_deref() == Some(TC_PROGRAM);
     let classifier = Classifier {
         filter: Some(((header.info >> 16) as u16, header.handle)),
         own: options.number(TCA_BPF_ID).filter(|_| is_own),
     };
     let runs = header.handle != 0 && attributes.number::<u32>(TCA_CHAIN).unwrap_or(0) == 0;
-    Ok(Some((kind, runs.then_some(classifier))))
+    Ok(Some(Filter { kind, place: runs.then_some(classifier), asks_origin }))
 }
 
 /// Reads what nothing announces: programs attached through tcx.
@@ -106,8 +118,9 @@ impl Tcx {
             }
         };
         tc.ingress.splice(..0, ingress.into_iter().map(classifier));
-        tc.egress_filters |=
-            tcx_programs(ifindex, sys::BPF_TCX_EGRESS).is_some_and(|ids| !ids.is_empty());
+        if tcx_programs(ifindex, sys::BPF_TCX_EGRESS).is_some_and(|ids| !ids.is_empty()) {
+            (tc.egress_filters, tc.asks_origin) = (true, true);
+        }
         TrafficControl { has_tcx: true, ..tc }
     }
 

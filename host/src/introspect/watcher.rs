@@ -324,8 +324,9 @@ impl Watcher {
             update(&mut snapshot.rules, rules::read(socket).doing("read the rules")?, changed);
         }
         if stale.nexthops {
-            let hops = nexthops::grouped_hops(socket).doing("read the nexthops")?;
-            update(&mut snapshot.grouped_hops, hops, changed);
+            let (grouped, gateways) = nexthops::read(socket).doing("read the nexthops")?;
+            update(&mut snapshot.grouped_hops, grouped, changed);
+            update(&mut snapshot.nexthop_gateways, gateways, changed);
         }
         if stale.neighbours {
             self.neighbours.reread(socket).doing("read the neighbours")?;
@@ -368,6 +369,19 @@ fn note_change(message: Message<'_>, stale: &mut Stale, links: &mut LinkReader) 
             stale.links = true;
         }
     }
+    // A device takes its FDB to another namespace, and brings it back, unannounced.
+    let kind = || {
+        message
+            .payload
+            .split::<Ifinfomsg>()
+            .ok()?
+            .1
+            .nested(libc::IFLA_LINKINFO)
+            .ok()?
+            .text(libc::IFLA_INFO_KIND)
+    };
+    stale.stations |= matches!(message.kind, libc::RTM_NEWLINK | libc::RTM_DELLINK)
+        && kind().as_deref() == Some("vxlan");
     let of_link = matches!(message.kind, libc::RTM_NEWLINK | libc::RTM_DELLINK);
     // Nexthops, too, go with their link unannounced.
     stale.nexthops |= of_link;

@@ -126,6 +126,8 @@ pub struct Driver {
     pub name: String,
     /// Names of the enabled features that take a VLAN tag out of received frames.
     pub vlan_stripping: Vec<String>,
+    /// It takes packets with their checksums unfinished and their segments uncut.
+    pub offloads_all: bool,
     /// Read only for a card that shunt has a profile of.
     pub receive_queues: u32,
     /// `None` where the kernel does not report them.
@@ -160,6 +162,8 @@ pub struct TrafficControl {
     pub egress_filters: bool,
     /// The kind of an egress filter that may read a packet's route or connection.
     pub curious_filter: Option<String>,
+    /// An egress filter or program may read the ingress interface.
+    pub asks_origin: bool,
     pub has_tcx: bool,
 }
 

@@ -4,7 +4,7 @@ mod layer;
 mod link;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 use shunt_helpers::Hop;
@@ -25,6 +25,7 @@ pub struct Snapshot {
     pub routes: Routes,
     /// Members of nexthop groups.
     pub grouped_hops: BTreeSet<Hop>,
+    pub nexthop_gateways: BTreeSet<IpAddr>,
     /// Links whose IPv4 routes an ICMP redirect may have changed.
     pub redirected_links: BTreeSet<u32>,
     pub firewall: Firewall,
