@@ -59,3 +59,25 @@ def test_firewall_benchmark_measures_every_scenario(tmp_path):
         assert outcome["rows"][0]["mpps"]["median"] > 0
         assert outcome["dropped"] == 0
     assert len(results["costs"]) == 5
+
+
+def test_switch_benchmark_measures_the_fast_path(tmp_path):
+    file = tmp_path / "results.json"
+    command = [BENCH, "switch", "--rounds", "1", "--milliseconds", "20", "--json", file]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
+    shares = {
+        rates["scenario"]: rates["fast_share"] for rates in json.loads(file.read_text())["rates"]
+    }
+    assert {"bridge", "bridge-router", "bridge-gateway", "vxlan"} <= set(shares)
+    assert min(shares.values()) > 0
+
+
+def test_container_benchmark_measures_the_fast_path(tmp_path):
+    file = tmp_path / "results.json"
+    command = [BENCH, "containers", "--rounds", "1", "--pods", "3", "--json", file]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
+    *loads, arrivals = json.loads(file.read_text())
+    assert [load["fast_share"] > 0 for load in loads] == [True] * 4
+    assert arrivals["pods"] == 3

@@ -40,12 +40,11 @@ def test_plan_splits_the_stages_and_attaches_nothing(device, shunt):
     assert shunt.attached() == {}
 
 
-def test_auto_leaves_veth_to_linux_and_says_so(shunt):
+def test_auto_takes_tc_on_a_veth_and_says_why(shunt):
     shunt.start("")
     assert shunt.attached() == {}
-    for text in (shunt.log(), shunt.run("plan"), shunt.run("explain")):
-        assert re.search(r"eth0.*XDP on a veth.*\n.*try: --hook xdp", text)
-    assert shunt.interfaces()["eth0"]["hook"] is None
+    assert re.search(r"eth0: TC.*\n.*XDP on a veth", shunt.run("plan"))
+    assert shunt.interfaces()["eth0"]["hook"] == "tc"
 
 
 def test_stages_that_are_off_cost_no_instructions(device, shunt):
@@ -159,7 +158,6 @@ def test_wrong_usage(shunt, arguments, phrase):
     [
         ("run eth0 eth7 --hook xdp", ['no interface "eth7"', "eth0, eth1, eth2"]),
         ("run --offload hw --hook xdp", ["(veth) has no BPF offload", "--offload emulated"]),
-        ("run --hook tc", ["no TC hook"]),
         ("run --nic agilio-cx", ["--offload emulated"]),
         ("status", ["no shunt daemon"]),
         ("sync", ["no shunt daemon"]),

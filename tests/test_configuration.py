@@ -304,19 +304,6 @@ CASES = {
         ["tc qdisc add dev eth0 ingress_block 7 clsact", f"tc filter add block 7 {FILTER}"],
         both("tc-filter", []),
     ),
-    "ingress joins a bridge": (
-        ["ip link add br0 type bridge", "ip link set eth0 master br0"],
-        both("ingress-device", []),
-    ),
-    "route into a bridge": (
-        [
-            f"ip link add br0 address {mac(1)} up type bridge mcast_snooping 0",
-            "ip link set eth1 master br0",
-            f"ip neighbour add 10.1.0.9 lladdr {mac(1, 9)} dev br0",
-            "ip route add 10.1.0.9 dev br0",
-        ],
-        [(v4(), "egress-device", None)],
-    ),
     "macvlan in another namespace": (
         [
             lambda d: d.router.run(

@@ -31,6 +31,8 @@ def packets_per_rule_set(config):
 
 def pytest_generate_tests(metafunc):
     config, kind = metafunc.config, metafunc.function.__name__.removeprefix("test_")
+    if kind not in SHARES:
+        return
     per_draw = OFFLOAD_MODES * RULE_SETS * packets_per_rule_set(config)
     draws = int(config.getoption("firewall_cases") * SHARES[kind] / per_draw) + 1
     heavy = [pytest.param(draw, marks=pytest.mark.heavy) for draw in range(1, draws)]
@@ -130,3 +132,9 @@ def test_stateful(trial):
                 if turn == 2 and index % 2 == 0:
                     trial.twins.shunt.run("sync")
     trial.assert_fast(forwarded=0.15, drops=0.01)
+
+
+@pytest.mark.parametrize("test", [test_stateless, test_stateful])
+def test_on_tc(tc_twins, request, test):
+    tc_twins.change(f"set -e{ROUTING}", PATIENT_REASSEMBLY)
+    test(Trial(tc_twins, request, draw=0))

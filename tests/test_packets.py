@@ -168,3 +168,9 @@ def test_plain_traffic_is_all_fast(shared_twins):
         frames.append(bytes(frame))
     for start in range(0, len(frames), 2000):
         assert len(shared_twins.expect(frames[start : start + 2000], FAST).left) == 2000
+
+
+def test_packets_on_tc(tc_twins):
+    for name, (frame, path, _) in CASES.items():
+        _, paths = tc_twins.paths_of(lambda frame=frame: tc_twins.send([frame]))
+        assert path != FAST or paths == {FAST: 1}, name

@@ -10,6 +10,7 @@ from harness.firewall import chain, table
 from harness.packets import v4, v6
 from harness.programs import bystander, drop_through_tcx
 from harness.shunt import FAST
+from harness.switch import across, make_bridge, outward
 from test_sockets import DATA, SERVERS, transfer
 
 BOTH = [v4(), v6()]
@@ -134,3 +135,9 @@ def test_segments_that_are_too_long_get_linuxs_answer(shunt, hosts):
     shunt.start("")
     assert transfer(*hosts, socket.AF_INET, port=5000) == DATA
     assert "mtu 1300" in hosts[0].run(f"ip route get {SERVERS[socket.AF_INET]}")
+
+
+def test_a_program_on_a_bridge_is_not_passed_by(tc_twins):
+    tc_twins.configure(make_bridge, f"ip link set br0 xdpgeneric object {bystander()} section xdp")
+    assert tc_twins.expect(outward(), "ingress-device").ports() == [2, 2]
+    assert tc_twins.expect(across(), FAST).ports() == [1, 1]

@@ -54,6 +54,9 @@ pub fn entry_obstacles(snapshot: &Snapshot, link: &Link, hook: Option<Hook>) -> 
     if !link.up && !link.could_run_tc() {
         found.push(held("it is down".into()));
     }
+    if let Some(program) = link.xdp.as_ref().filter(|_| hook.is_none()) {
+        found.push(held(format!("the program {:?} is on its XDP hook", program.name)));
+    }
     if hook == Some(Hook::Xdp) {
         found.extend(hidden_tags(snapshot, link));
     }
