@@ -26,7 +26,7 @@ def pytest_addoption(parser):
     )
     parser.addoption("--guest", choices=GUESTS, help="run the tests in QEMU, on this kernel")
     parser.addoption(
-        "--one-mode", action="store_true", help="run each test of `twins` in one offload mode only"
+        "--one-in", type=int, default=1, metavar="N", help="run one in N tests of `twins`"
     )
 
 
@@ -46,17 +46,13 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("differential")
         if item.get_closest_marker("nfp") and GUEST != "6.12":
             item.add_marker(pytest.mark.skip("needs the firmware shim: use --guest 6.12"))
-    if config.option.one_mode:
-        items[:] = filter(has_its_turn, items)
+    items[:] = [item for item in items if has_its_turn(item, config.option.one_in)]
 
 
-def has_its_turn(item):
-    """The modes alternate from test to test, and from one guest to the other."""
-    mode = item.callspec.params.get("twins") if hasattr(item, "callspec") else None
-    if mode is None:
-        return True
-    name = item.nodeid.replace(f"[{mode}", "[")
-    return mode == OFFLOAD_MODES[(zlib.crc32(name.encode()) + (GUEST == "6.1")) % 2]
+def has_its_turn(item, turns):
+    """Each guest takes a share of its own."""
+    turn = zlib.crc32(item.nodeid.encode()) + (GUEST == "6.1")
+    return "twins" not in item.fixturenames or turn % turns == 0
 
 
 def pytest_generate_tests(metafunc):

@@ -15,6 +15,8 @@ HOOKS = ["prerouting", "forward", "postrouting"]
 def test_rules_see_the_bridge_and_an_unchanged_ttl(switch):
     rules = ["oifname br0 counter", "oifname eth2 counter", "ip ttl 64 counter"]
     rules += ["ip6 hoplimit 63 counter", "meta pkttype host counter"]
+    # The router sends multicast reports by the clock.
+    rules.insert(0, "meta l4proto != udp accept")
     entering = ["iifname br0 counter", "iifname eth0 counter", f"ether saddr {A} counter"]
     entering += ["udp dport 7 counter drop"]
     chains = [chain(hook, *rules, *entering * (hook != "postrouting")) for hook in HOOKS]
