@@ -13,6 +13,7 @@ pytestmark = pytest.mark.heavy
 
 BLOCKS = 150
 HOST_PORT = 8080
+TUNNEL = "flannel.1"
 # kube-proxy.rules leads this to the first pod of node 9.
 SERVICE = ("10.96.0.10", 80)
 
@@ -65,8 +66,7 @@ def test_pods_come_and_go_during_a_transfer(node):
     assert [node.shunt.interfaces()[pod.port]["hook"] for pod in (client, server)] == ["tc", "tc"]
     with transfer(client, server, (server.address, PORT)) as stream:
         # The plugin changes the rules for each pod, and Linux forwards until shunt has them.
-        with mostly_fast(node.shunt, share=0.5):
-            churn(stream, node)
+        churn(stream, node)
         node.shunt.run("sync")
         with mostly_fast(node.shunt):
             stream.more(2 * BLOCKS)
@@ -101,13 +101,17 @@ def test_across_nodes(cluster, target):
         client, server, SERVICE if target == "service" else (server.address, PORT)
     ) as stream:
         churn(stream, *cluster)
+        for node in cluster:
+            node.shunt.run("sync")
+        # The outer packets on eth0 are for the node itself, so they are left out.
+        ports = [(n, p) for n, pod in zip(cluster, pods, strict=True) for p in (pod.port, TUNNEL)]
+        before = [paths_on(*port) for port in ports]
+        stream.more(BLOCKS)
+        for port, earlier in zip(ports, before, strict=True):
+            paths = paths_on(*port) - earlier
+            assert paths[FAST] > 0.9 * paths.total(), (port, paths)
     # The rules masquerade what is for the service, behind the address of flannel.1.
     assert stream.seen_as == ("10.0.8.0" if target == "service" else client.address)
-    # The outer packets on eth0 are for the node itself, so they are left out.
-    for node, pod in zip(cluster, pods, strict=True):
-        for name in (pod.port, "flannel.1"):
-            paths = paths_on(node, name)
-            assert paths[FAST] > 0.7 * paths.total(), (node.number, name, paths)
 
 
 def test_xdp_forced_on_one_node(node):

@@ -390,6 +390,6 @@ def test_under_the_agilio_profile_nothing_is_redirected():
     """Its driver drops XDP_REDIRECT, so only what leaves by its own port is fast."""
     with contextlib.closing(Twins()) as twins:
         twins.change(sysctl("ipv4.conf.all.send_redirects=0 ipv4.conf.eth0.send_redirects=0"))
-        twins.shunt.start("--offload emulated --nic agilio-cx")
+        twins.shunt.start("--hook xdp --offload emulated --nic agilio-cx")
         assert twins.expect([v4(), v6()], "egress-no-xdp").ports() == [1, 1]
         assert twins.expect(v4(dst="10.0.0.3"), FAST).ports() == [0]

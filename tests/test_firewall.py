@@ -74,7 +74,7 @@ def dropping_rules(tool, six):
     for index, (name, row) in enumerate(family.rows().items()):
         if (match := row.nft if tool == "nftables" else row.iptables) is None:
             continue
-        dst = f"2001:db8:100::1:{index}" if six else f"10.1.1.{index}"
+        dst = f"2001:db8:100::{index + 1}:1" if six else f"10.1.1.{index}"
         rule = (
             f"{family.ip} daddr {dst} {match} counter drop"
             if tool == "nftables"

@@ -96,10 +96,10 @@ class Twins:
         """Sends `frames` into both, and asserts that the same comes out. Needs no daemon."""
         frames = [bytes(frame) for frame in frames]
         return self.observe(
-            lambda device: [device.send(frame, port) for frame in frames], exact_icmp
+            lambda device: [device.send(frame, port) for frame in frames], exact_icmp, frames
         )
 
-    def observe(self, action, exact_icmp=True):
+    def observe(self, action, exact_icmp=True, sent=()):
         self.collect(0)
         for device in self.devices:
             action(device)
@@ -110,7 +110,10 @@ class Twins:
             f"only Linux sent these, for {describe(got - expected)}"
         )
         assert not describe(got - expected), "only the router with shunt sent these"
-        assert not describe(Counter(saw) - Counter(plain_saw)), "Linux got these altered"
+        as_sent = set(sent)
+        # Some kernels write a tunnel's ECN bits into the copy that the tap holds.
+        unlike = Counter(seen for seen in saw if seen[1] not in as_sent) - Counter(plain_saw)
+        assert not describe(unlike), "Linux got these altered"
         left = [(int(wire[4:]), frame) for wire, frame in left if frame[:6] != MLD_ROUTERS]
         return Outcome(left, fast=len(plain_saw) - len(saw), slow=len(saw))
 
