@@ -26,7 +26,7 @@ from harness.firewall import (
 )
 from harness.frames import ACK, MORE_FRAGMENTS, TCP, URG, Flow, packet, parsed
 from harness.matches import Family
-from harness.shunt import FAST, wait_until
+from harness.shunt import FAST, KERNEL, wait_until
 
 TOOLS = ["nftables", *BACK_ENDS]
 FAMILIES = pytest.mark.parametrize("six", [False, True], ids=["ipv4", "ipv6"])
@@ -209,7 +209,10 @@ ip route add 2001:db8:100::/48 via 2001:db8:2::2 table 7
 def test_actions(twins, tool):
     steps = [table(*NFT_ACTIONS)] if tool == "nftables" else both_families(tool, **IPTABLES_ACTIONS)
     twins.configure(NO_MLD_REPORTS, ROUTE_BY_MARK, *steps)
-    check(twins, {name: (both(dport=n), FAST, port) for n, (name, port) in ACTIONS.items()})
+    # Before 6.10, bpf_fib_lookup takes no mark.
+    paths = dict.fromkeys((10, 11, 12), "policy-rule") if KERNEL < (6, 10) else {}
+    cases = {name: (both(dport=n), paths.get(n, FAST), port) for n, (name, port) in ACTIONS.items()}
+    check(twins, cases)
     assert_same_counters(twins)
 
 

@@ -53,6 +53,7 @@ def test_rules_keep_their_order_through_any_edits(twins):
         assert got == expected, edits
 
 
+@pytest.mark.heavy
 def test_a_change_that_leaves_a_summary_alone_is_found_without_sync(twins):
     twins.configure(
         "ipset create s hash:ip && ipset add s 10.0.0.7",

@@ -7,7 +7,7 @@ from scapy.layers.vxlan import VXLAN
 
 from harness.firewall import assert_same_counters, chain, table
 from harness.packets import ether, mac, sized, v4, v6
-from harness.shunt import FAST
+from harness.shunt import FAST, KERNEL
 from harness.twins import MLD_ROUTERS
 
 NEAR, FAR = mac(9), mac(9, 2)
@@ -125,7 +125,9 @@ def test_decapsulation(hooked):
         wrapped(v4(src="10.244.1.9", dst="10.2.0.9", chksum=1)),
     ]
     assert received(hooked, lost, 0) == []
-    assert received(hooked, [wrapped(inner, dst="10.2.0.9")], 1) == [2]
+    # Where XDP cannot see a veth's skb, a tunnel's inner checksum may be unfinished.
+    passes_fast = hooked.hook == "tc" or KERNEL >= (6, 3)
+    assert received(hooked, [wrapped(inner, dst="10.2.0.9")], int(passes_fast)) == [2]
 
 
 def test_rules_for_the_inner_packet_are_fast_and_those_for_the_outer_apply(hooked):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -15,6 +16,7 @@ BINARY = str(ROOT / "target/release/shunt")
 FAST = "fast"
 LEASE_SECONDS = 2
 SO_NETNS_COOKIE = 71
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def wait_until(condition, what, seconds=60):

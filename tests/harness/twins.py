@@ -13,7 +13,7 @@ from harness.shunt import FAST, Shunt
 
 QUIET_SECONDS = 0.02
 PORT = re.compile(r"eth\d+")
-IPV4, IPV6 = b"\x08\x00", b"\x86\xdd"
+IPV4, IPV6, VLAN = b"\x08\x00", b"\x86\xdd", b"\x81\x00"
 MLD_ROUTERS = bytes.fromhex("333300000016")
 ICMP, ICMPV6 = 1, 58
 
@@ -43,6 +43,8 @@ def comparable(frames, unlimited_icmp):
     """What left a router, without what differs by chance between two plain ones."""
     kept = Counter()
     for wire, frame in frames:
+        if frame[12:14] == VLAN:
+            wire, frame = f"{wire} tag {frame[14:16].hex()}", frame[:12] + frame[16:]
         ipv4 = frame[12:14] == IPV4
         if frame[:6] == MLD_ROUTERS:
             continue
