@@ -1,5 +1,7 @@
 import contextlib
+import json
 import os
+import subprocess
 import sys
 import zlib
 
@@ -9,7 +11,7 @@ from harness import bpffs
 from harness.device import Device
 from harness.namespace import Namespace
 from harness.programs import bystander
-from harness.shunt import ROOT, Shunt
+from harness.shunt import BINARY, ROOT, Shunt
 from harness.switch import make_bridge
 from harness.twins import Twins
 
@@ -143,3 +145,25 @@ def hosts(device):
                 ]
             )
         yield client, server
+
+
+@pytest.fixture
+def replay(tmp_path):
+    """Runs `shunt replay` on the bytes of a capture, in a namespace with no interface."""
+
+    def run(capture, *options, settings=None, source="capture"):
+        (tmp_path / "capture").write_bytes(capture)
+        if settings is not None:
+            (tmp_path / "shunt.toml").write_text(f"[monitor]\n{settings}")
+            options += ("--config", "shunt.toml")
+        command = [BINARY, "replay", source, *options]
+        with contextlib.closing(Namespace()) as empty, empty.entered():
+            done = subprocess.run(
+                command, cwd=tmp_path, input=capture, capture_output=True, timeout=600
+            )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        if "--json" in options:
+            done.lines = [json.loads(line) for line in done.stdout.splitlines()]
+        return done
+
+    return run

@@ -8,7 +8,13 @@ from scapy.layers.l2 import ARP, Dot1AD, Dot1Q
 from harness.packets import ether, sized, v4, v6
 
 CLASSES = {
-    "tcp": [v4(TCP()), v6(IPv6ExtHdrDestOpt() / TCP()), ether() / Dot1Q() / v4(TCP()).payload],
+    "tcp": [
+        v4(TCP()),
+        v6(IPv6ExtHdrDestOpt() / TCP()),
+        ether() / Dot1Q() / v4(TCP()).payload,
+        v4(TCP(flags="SA")),
+        v4(TCP(flags="A")),
+    ],
     "udp": [
         sized(v4, 1000),
         v4(ttl=1),
@@ -25,6 +31,7 @@ def test_counters_are_exact_on_both_paths(twins):
     everything = [frame for frames in CLASSES.values() for frame in frames]
     twins.send(everything)
     expected = {"all": everything, **{name: CLASSES[name] for name in ("tcp", "udp", "icmp")}}
+    expected["syn"] = CLASSES["tcp"][:3]
     assert twins.shunt.json("status")["counters"] == {
         name: {"packets": len(frames), "bytes": sum(map(len, frames))}
         for name, frames in expected.items()

@@ -5,8 +5,10 @@ import signal
 import struct
 
 import pytest
+from scapy.layers.inet import UDP
 
 from harness.card import PARAMETERS, Card
+from harness.monitor import load, rows
 from harness.packets import mac, v4
 from harness.programs import compiled
 from harness.shunt import FAST, ROOT, wait_until
@@ -53,9 +55,9 @@ def card():
         yield card
 
 
-def prefixed(tag, frame=FRAME):
+def prefixed(tag, frame=FRAME, policies=0, searched=0):
     """A frame as the card hands it over: IPv4 and UDP at their usual offsets."""
-    return tag + struct.pack("=BBBBBBHI", 1, 5, 17, 1, 14, 34, 7, 7) + frame
+    return tag + struct.pack("=6BH3I", 2, 5, 17, 1, 14, 34, 7, 7, policies, searched) + frame
 
 
 def places(shunt):
@@ -130,11 +132,11 @@ def test_the_prefix_of_another_version_is_stripped_too(card):
     card.plug()
     card.shunt.start("--offload hw")
     card.shunt.end(signal.SIGKILL)
-    # As a release with a 24-byte prefix would have left it.
+    # As a release with a 32-byte prefix would have left it.
     table = card.newest_map("shunt_prefixes", offloaded=False)
-    card.bpftool(f"map update id {table} key 0 0 0 0 value 9 9 9 9 24 0 0 0")
+    card.bpftool(f"map update id {table} key 0 0 0 0 value 9 9 9 9 32 0 0 0")
     card.shunt.start("--offload hw")
-    assert card.receive(bytes([9, 9, 9, 9, 2]).ljust(24, b"\0") + FRAME) == [FRAME]
+    assert card.receive(bytes([9, 9, 9, 9, 3]).ljust(32, b"\0") + FRAME) == [FRAME]
 
 
 def test_stop_after_a_kill_empties_the_card_first(card):
@@ -261,3 +263,21 @@ def test_a_card_whose_prefix_nobody_strips_is_emptied(card):
     card.steps()
     card.shunt.start("")
     assert card.steps() == ["card-", "host+", "card+"]
+
+
+def test_the_card_gets_the_exact_tables_and_the_host_believes_its_choice(card, tmp_path):
+    card.plug()
+    card.shunt.start("--offload hw")
+    policy = "[[monitor.policy]]\nname = 'web'\napps = ['accounting']\nselect = ['dport 80']"
+    load(card.shunt, tmp_path, f"telemetry = true\n{policy}")
+    assert places(card.shunt).startswith("hw: parse, telemetry, hash, count, select, prefix,")
+    key = " ".join(map(str, bytes(34) + bytes([0, 80, 0, 0, 16, 0])))
+    entry = card.bpftool(f"map lookup id {card.newest_map('selections', offloaded=True)} key {key}")
+    value = bytes(int(byte, 16) for byte in entry["value"])
+
+    [bit], table = struct.unpack("=I", value), 1 << 16
+    web = bytes(v4(UDP(dport=80), dst="10.1.0.80"))
+    tag = card.tag()
+    for frame, policies, searched in [(FRAME, bit, table), (web, 0, table), (web, 0, 0)]:
+        assert card.receive(prefixed(tag, frame, policies, searched)) == [frame]
+    assert rows(card.shunt, "accounting") == {"to 10.1.0.9": 1, "to 10.1.0.80": 1}

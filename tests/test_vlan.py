@@ -165,6 +165,16 @@ def test_tags_that_are_kept_beside_the_frame(switch):
     assert paths == {FAST if switch.hook == "tc" else "vlan": 2}
 
 
+def test_a_watched_bond_counts_each_frame_once(shunt, device):
+    lines = ["link add bond0 up type bond", "link set eth2 down", "link set eth2 master bond0"]
+    device.router.ip(lines)
+    device.wait_for_carrier([2], bridge="bond0")
+    shunt.start("")
+    shunt.run("monitor list")
+    device.send(bytes(v4()), 2)
+    assert shunt.json("status")["counters"]["udp"]["packets"] == 1
+
+
 def test_bonds_and_vrfs(hooked):
     hooked.configure(
         f"ip link add bond0 address {mac(1)} type bond mode active-backup",

@@ -3,9 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use shunt_host::placement::{Hook, Offload};
+use shunt_monitor::{Place, Settings, apps};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -14,12 +17,27 @@ pub struct Config {
     pub offload: Offload,
     pub offload_drops: bool,
     pub hook: Hook,
+    pub monitor: Option<Settings>,
 }
 
 impl Config {
+    /// Compiles the applications that it names, whose paths start at its own folder.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || Self::parse(&fs::read(path)?);
-        read().with_context(|| format!("cannot read {}", path.display()))
+        let mut config = read().with_context(|| format!("cannot read {}", path.display()))?;
+        for app in config.monitor.iter_mut().flat_map(|monitor| monitor.apps.values_mut()) {
+            if let Some(source) = &app.source {
+                app.compiled = apps::compile(&path.with_file_name("").join(source))?;
+            }
+        }
+        Ok(config)
+    }
+
+    /// For a file that is given for its `[monitor]` alone.
+    pub fn read_monitor(path: &Path) -> Result<Settings> {
+        Self::read(path)?
+            .monitor
+            .with_context(|| format!("{} has no [monitor] section", path.display()))
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
@@ -30,8 +48,32 @@ impl Config {
             _ => String::from_utf8_lossy(bytes).into_owned(),
         };
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        toml::from_str(&text).map_err(|error| anyhow!("{}", error.to_string().trim_end()))
+        let config: Self =
+            toml::from_str(&text).map_err(|error| anyhow!("{}", error.to_string().trim_end()))?;
+        match config.monitor.as_ref().map(Settings::check) {
+            Some(Err(mistake)) => bail!("line {}: {mistake}", line_of(&mistake.place, &text)?),
+            _ => Ok(config),
+        }
     }
+}
+
+/// The line of the monitor's setting at `place`, or of the nearest table around it.
+fn line_of(place: &Place, text: &str) -> Result<usize> {
+    let root = DeTable::parse(text)?;
+    let (path, index, key) = match place {
+        Place::Key(key) => (*key, None, None),
+        Place::App(name) => ("apps", None, Some(name.as_str())),
+        Place::Policy(index, key) => ("policy", Some(*index), Some(*key)),
+    };
+    fn inside<'a, 'b>(
+        outer: &'a Spanned<DeValue<'b>>,
+        key: Option<&str>,
+    ) -> &'a Spanned<DeValue<'b>> {
+        key.and_then(|key| outer.get_ref().get(key)).unwrap_or(outer)
+    }
+    let found = inside(root.get_ref().get("monitor").context("no [monitor]")?, Some(path));
+    let found = index.and_then(|index| found.get_ref().get(index)).unwrap_or(found);
+    Ok(text[..inside(found, key).span().start].matches('\n').count() + 1)
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {

@@ -22,6 +22,8 @@ fn main() -> ExitCode {
         Command::Status { format } => commands::status(format),
         Command::Counters { format } => commands::counters(format),
         Command::Explain { packet, hook, format } => commands::explain(&packet, hook, format),
+        Command::Monitor(arguments) => commands::monitor(arguments),
+        Command::Replay(arguments) => commands::replay(arguments),
         Command::Stop { format } => commands::stop(format),
         Command::Doctor { format } => commands::doctor(format),
     };

@@ -52,6 +52,8 @@ enum reason {
 	REASON_COUNT,
 	/* On the fast path, by a rule. */
 	REASON_DROPPED = REASON_COUNT,
+	/* By the monitor: mirrored, telemetry, or dropped by an application. */
+	REASON_CONSUMED,
 	OUTCOME_COUNT,
 };
 
@@ -326,6 +328,7 @@ enum host_knob {
 	KNOB_EXPECT_PREFIX,
 	/* The card may still run, or have queued frames from, an earlier program. */
 	KNOB_STRIP_FORMER,
+	KNOB_HOST_TELEMETRY,
 	KNOB_HOST_HASH,
 	KNOB_HOST_COUNT,
 	KNOB_ROUTE_IPV4,

@@ -133,18 +133,3 @@ static __always_inline enum reason take_way(const struct way *way, const struct 
 	hop->mtu = way->mtu;
 	return way->too_long;
 }
-
-/*
- * Fills in `hop`, and returns the reason to count for packets longer than its MTU. That stays 0
- * where the flow is Linux's. A `plain` packet is one whose ports the flow dissector would find.
- */
-static __always_inline enum reason resolve(struct context *ctx, const struct port *in,
-					   const struct packet *packet, const struct flow *flow,
-					   bool plain, struct next_hop *hop)
-{
-	struct bpf_fib_lookup spare;
-	struct way way = {};
-
-	hop->mtu = 0;
-	return find_way(ctx, in, flow, plain, 0, &way, &spare) ?: take_way(&way, packet, hop);
-}

@@ -6,12 +6,17 @@
 #include "host/bpf/stack.h"
 #include "host/bpf/tc/frame.h"
 
+/* Telemetry in IPv6, with tags. */
+#define SMALL_FRAME 128
+
 /* A driver may have left the headers in pages. Pulling more would copy a local sender's skb. */
 static __always_inline void pull_headers(struct __sk_buff *skb)
 {
 	__u8 family = skb->protocol == bpf_htons(ETH_P_IPV6) ? AF_INET6 : AF_INET;
 	__u64 wanted = ETH_HLEN + network_header_size(family) + TCP_HEADER_SIZE;
 
+	if (KNOB(KNOB_TELEMETRY_VERSIONS) && skb->len <= SMALL_FRAME)
+		wanted = SMALL_FRAME;
 	if (wanted > skb->len)
 		wanted = skb->len;
 	if (unlikely(frame_start(skb) + wanted > frame_end(skb)))
@@ -36,12 +41,15 @@ int shunt_tc(struct __sk_buff *skb)
 {
 	struct packet packet = {.verdict = TC_ACT_UNSPEC};
 	const struct port *port;
+	bool consumed;
 
 	if (KNOB(KNOB_DRY_RUN))
 		untag(skb);
 	pull_headers(skb);
 	parse(frame_start(skb), frame_end(skb), &packet.prefix);
-	hash_and_count(skb, &packet);
+	consumed = observe(skb, &packet, (struct selection){});
+	if (unlikely(consumed))
+		packet.verdict = TC_ACT_SHOT;
 
 	port = port_find(skb->ifindex, &packet.slot);
 	packet.stats = port ? port_stats_at(packet.slot) : NULL;
@@ -50,8 +58,9 @@ int shunt_tc(struct __sk_buff *skb)
 		bool foreign = skb->pkt_type == PACKET_OTHERHOST && !port->layer.master &&
 			       !skb->vlan_present;
 
-		port_count(packet.stats,
-			   unlikely(foreign) ? REASON_OTHER_MAC : pass_stack(skb, port, &packet));
+		port_count(packet.stats, unlikely(consumed)  ? REASON_CONSUMED
+					 : unlikely(foreign) ? REASON_OTHER_MAC
+							     : pass_stack(skb, port, &packet));
 	}
 	sketch_flow(&packet);
 	return packet.verdict;

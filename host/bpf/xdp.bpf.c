@@ -53,6 +53,7 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 {
 	struct packet packet = {.verdict = XDP_PASS};
 	enum reason reason = REASON_FAST;
+	struct selection by_nic = {};
 	const struct port *port;
 
 	if (KNOB(KNOB_STRIP_FORMER) && !is_from_own_card(ctx) && strip_former_prefix(ctx))
@@ -66,11 +67,14 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 
 	if (!KNOB(KNOB_EXPECT_PREFIX))
 		parse(frame_start(ctx), frame_end(ctx), &packet.prefix);
-	else if (unlikely(!strip_prefix(ctx, &packet.prefix)))
+	else if (unlikely(!strip_prefix(ctx, &packet.prefix, &by_nic)))
 		reason = REASON_NO_PREFIX;
 	if (program == PROGRAM_FRONT)
 		return XDP_PASS;
-	hash_and_count(ctx, &packet);
+	if (unlikely(observe(ctx, &packet, by_nic))) {
+		reason = REASON_CONSUMED;
+		packet.verdict = XDP_DROP;
+	}
 
 	port = port_find(ctx->ingress_ifindex, &packet.slot);
 	packet.stats = port ? port_stats_at(packet.slot) : NULL;

@@ -11,6 +11,8 @@ pub enum Error {
     System { action: &'static str, cause: io::Error },
     #[error(transparent)]
     Bpf(shunt_loader::Error),
+    #[error(transparent)]
+    Monitor(#[from] shunt_monitor::Error),
 }
 
 impl Error {

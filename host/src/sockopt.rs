@@ -13,7 +13,7 @@ pub fn get(socket: BorrowedFd<'_>, level: c_int, name: c_int, buffer: &mut [u8])
     check(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, pointer, &mut length) })
 }
 
-pub fn set(socket: BorrowedFd<'_>, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+pub fn set<T: Copy>(socket: BorrowedFd<'_>, level: c_int, name: c_int, value: T) -> io::Result<()> {
     let (pointer, length) = (std::ptr::from_ref(&value).cast(), size_of_val(&value) as _);
     // SAFETY: the pointer and the length describe `value`.
     check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, length) })

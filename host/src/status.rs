@@ -41,6 +41,8 @@ pub struct InterfaceStatus {
     pub fast: u64,
     /// Those of the fast ones that a rule dropped.
     pub dropped: u64,
+    /// Those that ended in the monitor: mirrored, telemetry, or dropped by an application.
+    pub consumed: u64,
     pub slow: u64,
     pub slow_by_reason: BTreeMap<Reason, u64>,
 }

@@ -2,6 +2,7 @@
 
 use libbpf_rs::{AsRawLibbpf, ObjectBuilder, OpenObject, libbpf_sys as sys};
 
+use crate::load::{listen_to_libbpf, what_libbpf_said};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,9 +43,10 @@ pub fn program_names(object: &[u8]) -> Result<Vec<String>> {
 }
 
 fn open(object: &[u8]) -> Result<OpenObject> {
+    listen_to_libbpf();
     let mut builder = ObjectBuilder::default();
     builder
         .name("shunt")
         .and_then(|builder| builder.open_memory(object))
-        .map_err(|error| Error::Object(error.to_string()))
+        .map_err(|error| Error::Object(format!("{error}: {}", what_libbpf_said().trim())))
 }

@@ -30,6 +30,19 @@ impl Maps {
         SharedArray::new(self.get(name)?)
     }
 
+    /// Each map's name and its id in the kernel.
+    pub fn ids(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.0.iter().filter_map(|(name, map)| Some((name.as_str(), map.info().ok()?.info.id)))
+    }
+
+    /// Takes in the maps of `other`, each under its `new_name`.
+    pub fn adopt(&mut self, other: &Self, new_name: impl Fn(&str) -> String) -> Result<()> {
+        for name in other.0.keys() {
+            self.0.insert(new_name(name), other.duplicate(name)?);
+        }
+        Ok(())
+    }
+
     fn duplicate(&self, name: &str) -> Result<MapHandle> {
         MapHandle::try_from(self.get(name)?).map_err(|cause| Error::Map { map: name.into(), cause })
     }
@@ -81,10 +94,7 @@ impl<'a> Loader<'a> {
 
     /// The object, specialised and ready for someone else to load its programs in `names`.
     pub fn open(self, names: &[&str]) -> Result<OpenObject> {
-        libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
-            LOG.with_borrow_mut(|log| log.push_str(&line));
-        })));
-        LOG.take();
+        listen_to_libbpf();
         let refused = |cause| refusal(names, cause);
 
         let bytes = self.knobs.apply(self.object)?;
@@ -137,5 +147,16 @@ impl<'a> Loader<'a> {
 
 fn refusal(names: &[&str], cause: libbpf_rs::Error) -> Error {
     let what = names.first().map_or("the maps".into(), |name| format!("the program {name}"));
-    Error::Refused { what, cause, log: LOG.take() }
+    Error::Refused { what, cause, log: what_libbpf_said() }
+}
+
+pub(crate) fn listen_to_libbpf() {
+    libbpf_rs::set_print(Some((PrintLevel::Warn, |_, line| {
+        LOG.with_borrow_mut(|log| log.push_str(&line));
+    })));
+    LOG.take();
+}
+
+pub(crate) fn what_libbpf_said() -> String {
+    LOG.take()
 }

@@ -32,8 +32,15 @@ impl<T: Pod> SharedArray<T> {
         Ok(Self { memory, entry: PhantomData })
     }
 
-    /// Stores `values` from `index` on, in no order; for an array that no program sees yet.
-    pub(crate) fn fill(&self, index: usize, values: &[T]) {
+    /// The same memory as an array of the parts that each entry consists of.
+    pub fn flatten<U: Pod>(self) -> SharedArray<U> {
+        const { assert!(size_of::<T>().is_multiple_of(size_of::<U>())) };
+        const { assert!(size_of::<U>().is_multiple_of(WORD)) };
+        SharedArray { memory: self.memory, entry: PhantomData }
+    }
+
+    /// Stores `values` from `index` on, in no order; for entries that no program is using.
+    pub fn fill(&self, index: usize, values: &[T]) {
         let words = bytemuck::cast_slice::<T, u8>(values).chunks_exact(WORD);
         for (word, bytes) in self.words_of(index, values.len()).zip(words) {
             word.store(pod_read_unaligned(bytes), Ordering::Relaxed);

@@ -7,7 +7,6 @@ const NIC_MAP: &str = "nic_counters";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     pub packets: u64,
-
     pub bytes: u64,
 }
 
@@ -15,6 +14,14 @@ impl Count {
     pub fn add(&mut self, counter: &abi::counter) {
         self.packets = self.packets.wrapping_add(counter.packets);
         self.bytes = self.bytes.wrapping_add(counter.bytes);
+    }
+
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            packets: self.packets.wrapping_sub(earlier.packets),
+            bytes: self.bytes.wrapping_sub(earlier.bytes),
+        }
     }
 }
 
@@ -25,6 +32,8 @@ pub struct Counters {
     pub tcp: Count,
     pub udp: Count,
     pub icmp: Count,
+    /// Among the TCP packets: those with SYN and without ACK.
+    pub syn: Count,
 }
 
 impl Counters {
@@ -44,6 +53,9 @@ impl Counters {
         self.all.add(counter);
         match class {
             abi::CLASS_TCP => self.tcp.add(counter),
+            abi::CLASS_SYN => {
+                [&mut self.tcp, &mut self.syn].into_iter().for_each(|c| c.add(counter))
+            }
             abi::CLASS_UDP => self.udp.add(counter),
             abi::CLASS_ICMP => self.icmp.add(counter),
             _ => {}

@@ -1,7 +1,28 @@
-//! Traffic counters and the flow sketch, read from the maps that the stages fill.
+//! The monitoring primitive: cheap metrics always, and applications while a policy wants them.
+//!
+//! [`Settings`] are plain data. A [`Monitor`] puts them into the maps of the host program, and turns
+//! what those hold into an [`Interval`] each time that its owner's clock says so.
 
+pub mod apps;
+pub mod capture;
 mod counters;
+mod dispatcher;
+mod error;
+mod flow;
+mod monitor;
+pub mod plot;
+pub mod policy;
+mod report;
+mod settings;
 mod sketch;
+mod tables;
 
 pub use counters::{CardCounters, Count, Counters};
-pub use sketch::Sketch;
+pub use dispatcher::{SELECTION_MAP, Selections};
+pub use error::{Error, Result};
+pub use monitor::Monitor;
+pub use report::{Alert, AppState, Interval, Moment, PolicyState, Row, State};
+pub use settings::{Mistake, Place, Settings, Telemetry};
+pub use tables::Entries;
+
+shunt_loader::include_abi!();

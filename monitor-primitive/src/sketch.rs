@@ -1,6 +1,6 @@
 //! HyperLogLog, with Ertl's improved estimator, which needs no switch for small counts.
 
-use shunt_loader::{Maps, Result};
+use shunt_loader::{Maps, Result, Table};
 use shunt_nic::abi::SKETCH_BITS;
 
 const REGISTERS: usize = 1 << SKETCH_BITS;
@@ -8,16 +8,39 @@ const REGISTERS: usize = 1 << SKETCH_BITS;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sketch([u8; REGISTERS]);
 
-impl Sketch {
+/// The two banks of registers, which intervals use in turn.
+pub struct Banks {
+    table: Table<u32, [u8; REGISTERS]>,
+    /// What the banks held before they were cleared.
+    earlier: Sketch,
+}
+
+impl Banks {
+    pub fn open(maps: &Maps) -> Result<Self> {
+        Ok(Self { table: maps.table("sketch")?, earlier: Sketch([0; REGISTERS]) })
+    }
+
     /// The union of every CPU's registers.
-    pub fn read(maps: &Maps) -> Result<Self> {
-        let mut union = [0; REGISTERS];
-        for registers in maps.table::<u32, [u8; REGISTERS]>("sketch")?.get_per_cpu(&0)? {
-            for (kept, seen) in union.iter_mut().zip(registers) {
-                *kept = seen.max(*kept);
-            }
+    pub fn read(&self, bank: u32) -> Result<Sketch> {
+        Ok(self.table.get_per_cpu(&bank)?.iter().fold(Sketch([0; REGISTERS]), Sketch::with))
+    }
+
+    pub fn clear(&mut self, bank: u32) -> Result<()> {
+        self.earlier = self.read(bank)?.with(&self.earlier.0);
+        self.table.zero_per_cpu(&bank)
+    }
+
+    pub fn since_the_start(&self) -> Result<Sketch> {
+        Ok(self.read(0)?.with(&self.read(1)?.0).with(&self.earlier.0))
+    }
+}
+
+impl Sketch {
+    fn with(mut self, registers: &[u8; REGISTERS]) -> Self {
+        for (kept, &seen) in self.0.iter_mut().zip(registers) {
+            *kept = seen.max(*kept);
         }
-        Ok(Self(union))
+        self
     }
 
     /// The number of distinct flows, with a standard error of 1.2%.

@@ -3,7 +3,7 @@
 
 #include <linux/types.h>
 
-#define PREFIX_VERSION 1
+#define PREFIX_VERSION 2
 
 /* The sketch has 1 << SKETCH_BITS registers. */
 #define SKETCH_BITS 13
@@ -15,6 +15,8 @@ enum prefix_flag {
 	/* At least four bytes of the transport header lie at l4_offset. */
 	PREFIX_TRANSPORT = 4,
 	PREFIX_FRAGMENT = 8,
+	/* The prefix describes the record that the frame carries; see telemetry.h. */
+	PREFIX_TELEMETRY = 16,
 };
 
 /* What the NIC stages learnt about a frame. Every version starts with tag and version. */
@@ -33,12 +35,42 @@ struct prefix {
 	__u32 hash;
 };
 
+struct selection {
+	/* A bit for each policy whose tables have the record. */
+	__u32 policies;
+	/* A bit for each table that was searched, by its number. */
+	__u32 searched;
+};
+
+/* What crosses from the NIC to the host. */
+struct whole_prefix {
+	struct prefix headers;
+	struct selection selection;
+};
+
+/* An exact-match table has the sum of its fields for a number. */
+enum table_field {
+	FIELD_SOURCE = 1,
+	FIELD_DESTINATION = 2,
+	FIELD_PROTOCOL = 4,
+	FIELD_SOURCE_PORT = 8,
+	FIELD_DESTINATION_PORT = 16,
+};
+
+#define NIC_TABLES 4
+#define SELECTION_ENTRIES 32768
+
+/* The telemetry filter is a value and a mask for each: source, destination, and the ports. */
+#define TELEMETRY_WORDS 9
+
 /* A frame is counted in one class; their sum is the figure for all traffic. */
 enum traffic_class {
 	CLASS_OTHER,
 	CLASS_TCP,
 	CLASS_UDP,
 	CLASS_ICMP,
+	/* TCP that opens a connection. */
+	CLASS_SYN,
 	CLASS_COUNT,
 };
 
@@ -68,6 +100,16 @@ enum nic_knob {
 	KNOB_NIC_COUNT,
 	KNOB_NIC_QUEUES,
 	KNOB_NIC_BLOCKLIST,
+	KNOB_NIC_TELEMETRY,
+	/* PREFIX_IPV4, PREFIX_IPV6 or both: what may carry telemetry. 0 without a filter. */
+	KNOB_TELEMETRY_VERSIONS,
+	/* The bits of the tables that the NIC searches. */
+	KNOB_NIC_SEARCHED,
+	/* Their numbers, a byte each from the lowest up. */
+	KNOB_NIC_TABLES,
+	/* Each the first of TELEMETRY_WORDS. */
+	KNOB_TELEMETRY_VALUE = 0x140,
+	KNOB_TELEMETRY_MASK = 0x160,
 	/* The first of HASH_KEY_WORDS. */
 	KNOB_HASH_KEY = 0x180,
 };

@@ -4,6 +4,7 @@
 #include "nic/bpf/count.h"
 #include "nic/bpf/hash.h"
 #include "nic/bpf/parse.h"
+#include "nic/bpf/select.h"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -17,28 +18,34 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 {
 	struct prefix prefix = {.tag = KNOB(KNOB_PREFIX_TAG), .version = PREFIX_VERSION};
 	void *data = frame_start(ctx), *end = frame_end(ctx);
-	struct prefix *front;
+	struct whole_prefix *front;
+	__u32 policies = 0;
 
 	/* Kept in memory: spilling its fields costs the card some 300 instructions. */
 	asm volatile("" : : "r"(&prefix) : "memory");
 	parse(data, end, &prefix);
+	if (KNOB(KNOB_NIC_TELEMETRY))
+		unwrap_telemetry(data, end, &prefix);
 	if (KNOB(KNOB_NIC_HASH))
 		place_in_sketch(&prefix, hash_flow(data, end, &prefix));
 	/* The prefix may hide the headers from the card's own RSS. */
 	if (KNOB(KNOB_NIC_QUEUES))
 		ctx->rx_queue_index = (__u64)prefix.hash * (__u32)KNOB(KNOB_NIC_QUEUES) >> 32;
 	if (KNOB(KNOB_NIC_COUNT))
-		count(&nic_counters, true, &prefix, end - data);
+		count(&nic_counters, true, data, end, &prefix, end - data);
 	if (KNOB(KNOB_NIC_BLOCKLIST) && is_blocked(data, end, &prefix))
 		return XDP_DROP;
+	if (KNOB(KNOB_NIC_TABLES))
+		policies = search_exact_tables(data, end, &prefix);
 
 	/* The host leaves a frame that has no prefix to Linux. */
-	if (bpf_xdp_adjust_head(ctx, -(int)sizeof(prefix)))
+	if (bpf_xdp_adjust_head(ctx, -(int)sizeof(*front)))
 		return XDP_PASS;
 	front = frame_start(ctx);
 	if ((void *)(front + 1) > frame_end(ctx))
 		return XDP_ABORTED;
-	*front = prefix;
+	front->headers = prefix;
+	front->selection = (struct selection){policies, KNOB(KNOB_NIC_SEARCHED)};
 	return XDP_PASS;
 }
 

@@ -21,6 +21,40 @@ pub struct Secrets {
     pub hash_key: [u32; abi::HASH_KEY_WORDS as usize],
 }
 
+impl Secrets {
+    /// With a hash key that is the same each time, for results that must be.
+    pub fn fixed(tag: u32) -> Self {
+        let mix = |word: u32| (word ^ word >> 15).wrapping_mul(0x85eb_ca6b);
+        Self {
+            tag,
+            hash_key: std::array::from_fn(|i| mix(0x9e37_79b9u32.wrapping_mul(i as u32 + 1))),
+        }
+    }
+}
+
+/// Which UDP datagrams are a switch's telemetry.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TelemetryFilter {
+    /// `PREFIX_IPV4`, `PREFIX_IPV6` or both. The default, with neither, matches nothing.
+    pub versions: u32,
+    /// Source, destination and ports, as on the wire.
+    pub values: [u32; abi::TELEMETRY_WORDS as usize],
+    pub masks: [u32; abi::TELEMETRY_WORDS as usize],
+}
+
+impl TelemetryFilter {
+    pub fn add_to(&self, knobs: Knobs) -> Knobs {
+        let values = (abi::KNOB_TELEMETRY_VALUE..).zip(self.values);
+        values
+            .chain((abi::KNOB_TELEMETRY_MASK..).zip(self.masks))
+            .chain([(abi::KNOB_TELEMETRY_VERSIONS, self.versions)])
+            .fold(knobs, |all, (id, value)| all.with(id, value))
+    }
+}
+
+/// The numbers of the exact-match tables that a NIC searches, and 0 for each that it lacks.
+pub type Tables = [u8; abi::NIC_TABLES as usize];
+
 /// The stages that run after parsing, which every NIC program does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Firmware {
@@ -29,15 +63,19 @@ pub struct Firmware {
     pub blocklist: bool,
     /// The hash chooses among this many receive queues; 0 leaves the choice to the card.
     pub queues: u32,
+    pub telemetry: Option<TelemetryFilter>,
+    pub tables: Tables,
 }
 
 impl fmt::Display for Firmware {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stages = [
             (true, "parse"),
+            (self.telemetry.is_some(), "telemetry"),
             (self.hash, "hash"),
             (self.queues > 0, "queue"),
             (self.count, "count"),
+            (self.searched() != 0, "select"),
             (self.blocklist, "blocklist"),
             (true, "prefix"),
         ];
@@ -47,13 +85,34 @@ impl fmt::Display for Firmware {
 }
 
 impl Firmware {
-    /// Every combination of stages. The number of queues changes only a constant.
+    /// Every combination of stages, each at its longest. The number of queues changes only a
+    /// constant.
     pub fn variants() -> impl Iterator<Item = Self> {
+        // Constants with no short encoding.
+        let (values, masks) = ([0x1e37_79b9; _], [0x9e37_79b9; _]);
+        let filter =
+            TelemetryFilter { versions: abi::PREFIX_IPV4 | abi::PREFIX_IPV6, values, masks };
         let hashes = [(false, 0), (true, 0), (true, 63)].into_iter();
-        let others = [(false, false), (true, false), (false, true), (true, true)];
         hashes.flat_map(move |(hash, queues)| {
-            others.map(|(count, blocklist)| Self { hash, count, blocklist, queues })
+            (0..16).map(move |stages| Self {
+                hash,
+                queues,
+                count: stages & 1 != 0,
+                blocklist: stages & 2 != 0,
+                telemetry: (stages & 4 != 0).then_some(filter),
+                tables: if stages & 8 != 0 { [31, 27, 23, 15] } else { [0; _] },
+            })
         })
+    }
+
+    /// Whether it has a stage that only the monitor's settings bring.
+    pub fn monitors(self) -> bool {
+        self.telemetry.is_some() || self.searched() != 0
+    }
+
+    /// A bit for each of the tables.
+    fn searched(self) -> u32 {
+        self.tables.iter().fold(0, |bits, &table| bits | 1 << table) & !1
     }
 
     pub fn check(self, profile: &Profile) -> Result<Report> {
@@ -70,8 +129,12 @@ impl Firmware {
         let maps = self.check(profile).map_err(|error| error.to_string())?.maps;
         card::load(OBJECT, &self.knobs(secrets), PROGRAM_NAME, &maps, ifindex)
     }
+
     pub fn knobs(self, secrets: &Secrets) -> Knobs {
-        let knobs = Knobs::default()
+        let knobs = (self.telemetry.unwrap_or_default().add_to(Knobs::default()))
+            .with(abi::KNOB_NIC_TELEMETRY, self.telemetry.is_some())
+            .with(abi::KNOB_NIC_SEARCHED, self.searched())
+            .with(abi::KNOB_NIC_TABLES, u32::from_le_bytes(self.tables))
             .with(abi::KNOB_PREFIX_TAG, secrets.tag)
             .with(abi::KNOB_NIC_HASH, self.hash)
             .with(abi::KNOB_NIC_QUEUES, self.queues)
@@ -86,7 +149,14 @@ mod tests {
     use super::*;
     use crate::{AGILIO_CX, Capability, Limits};
 
-    const FULL: Firmware = Firmware { hash: true, count: true, blocklist: false, queues: 4 };
+    const FULL: Firmware = Firmware {
+        hash: true,
+        count: true,
+        blocklist: false,
+        queues: 4,
+        telemetry: None,
+        tables: [0; _],
+    };
 
     #[test]
     fn every_variant_fits_the_agilio_and_makes_only_the_maps_that_it_uses() {
@@ -95,7 +165,9 @@ mod tests {
             assert_eq!(report.violations, [""; 0], "{firmware}");
             assert_eq!(
                 report.maps.len(),
-                usize::from(firmware.count) + 2 * usize::from(firmware.blocklist),
+                usize::from(firmware.count)
+                    + usize::from(firmware.searched() != 0)
+                    + 2 * usize::from(firmware.blocklist),
                 "{firmware}"
             );
         }

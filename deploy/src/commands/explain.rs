@@ -150,6 +150,8 @@ struct Way {
     egress: Option<String>,
     /// On the fast path, by the last of `rules`.
     dropped: bool,
+    /// By the monitor, as a mirror port's or as telemetry.
+    consumed: bool,
     /// What ended its way through each base chain, in order.
     rules: Vec<Ruling>,
     /// In hexadecimal, as it leaves or as Linux gets it.
@@ -185,6 +187,7 @@ impl Way {
             reason: trace.reason,
             egress: trace.egress,
             dropped: trace.dropped,
+            consumed: trace.consumed,
             rules: trace.rules,
             frame: hex::encode(trace.frame),
             obstacles,
@@ -198,6 +201,9 @@ impl Way {
     }
 
     fn verdict(&self) -> Vec<String> {
+        if self.consumed {
+            return vec!["goes to the monitor, and no further".into()];
+        }
         if self.dropped {
             return vec!["is dropped on the fast path".into()];
         }

@@ -3,7 +3,10 @@
 mod counters;
 mod doctor;
 mod explain;
+mod intervals;
+mod monitor;
 mod plan;
+mod replay;
 mod status;
 mod stop;
 
@@ -13,7 +16,9 @@ use shunt_host::Error;
 pub use counters::counters;
 pub use doctor::doctor;
 pub use explain::explain;
+pub use monitor::monitor;
 pub use plan::plan;
+pub use replay::replay;
 pub use status::status;
 pub use stop::stop;
 

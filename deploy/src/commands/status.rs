@@ -41,8 +41,12 @@ fn interface_row(interface: &InterfaceStatus) -> [String; 7] {
     };
     let mut reasons = Vec::from_iter(&interface.slow_by_reason);
     reasons.sort_by_key(|&(_, &packets)| std::cmp::Reverse(packets));
-    let reasons: Vec<_> =
+    let mut reasons: Vec<_> =
         reasons.iter().map(|(reason, n)| format!("{reason} {}", grouped(**n))).collect();
+    reasons
+        .extend((interface.consumed > 0).then(|| {
+            format!("({} of the fast ended in the monitor)", grouped(interface.consumed))
+        }));
     let (fast, slow) = (grouped(interface.fast), grouped(interface.slow));
     [
         name,

@@ -35,7 +35,9 @@ impl Client {
 
     pub fn call<T: DeserializeOwned>(self, request: Request) -> Result<T> {
         let patience = match request {
-            Request::Sync | Request::Plan | Request::Counters => Duration::from_secs(30),
+            Request::Sync | Request::Plan | Request::Counters | Request::Monitor(_) => {
+                Duration::from_secs(30)
+            }
             Request::Stop => Duration::from_secs(5),
             _ => Duration::from_secs(10),
         };

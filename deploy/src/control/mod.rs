@@ -5,6 +5,9 @@ mod runtime;
 mod server;
 
 use serde::{Deserialize, Serialize};
+use shunt_monitor::apps::AppSettings;
+use shunt_monitor::policy::Policy;
+use shunt_monitor::{Interval, Settings};
 
 pub use client::Client;
 pub use runtime::Runtime;
@@ -22,9 +25,38 @@ pub enum Request {
     Status,
     Plan,
     Counters,
-
+    Monitor(MonitorRequest),
     Trace(Packet),
     Stop,
+}
+
+/// All but `Watch` and `Rows` are answered with the monitor's state.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MonitorRequest {
+    /// For the intervals from that number on, or from the current one.
+    Watch(Option<u64>),
+    State,
+    Rows {
+        app: String,
+        most: usize,
+    },
+    /// With the definition of the application of the same name, if it is new.
+    Add(Box<Policy>, Option<Box<AppSettings>>),
+    Remove(String),
+    Switch {
+        name: String,
+        running: bool,
+    },
+    Load(Box<Settings>),
+}
+
+/// The answer to `Watch`, which comes within a few seconds even if no interval has ended.
+#[derive(Serialize, Deserialize)]
+pub struct News {
+    pub intervals: Vec<Interval>,
+    /// The number to ask for next.
+    pub next: u64,
 }
 
 #[derive(Serialize, Deserialize)]

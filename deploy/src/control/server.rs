@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::{Envelope, Reply, Request, VERSION};
 
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
-const MAX_REQUEST: u64 = 64 << 10;
+/// Room for compiled applications.
+const MAX_REQUEST: u64 = 64 << 20;
 
 /// Talks to clients on threads of their own, so that a slow one cannot hold up the lease.
 pub struct Server {

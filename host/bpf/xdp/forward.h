@@ -20,6 +20,24 @@ static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *p
 	return reason;
 }
 
+/*
+ * Fills in `hop`, and returns the reason to count for packets longer than its MTU. That stays 0
+ * where the flow is Linux's. A `plain` packet is one whose ports the flow dissector would find.
+ */
+static __always_inline enum reason resolve(struct xdp_md *ctx, const struct port *in,
+					   const struct packet *packet, const struct flow *flow,
+					   bool plain, struct next_hop *hop)
+{
+	struct inquiry *room = own_inquiry();
+
+	hop->mtu = 0;
+	if (!room)
+		return REASON_CATCHING_UP;
+	room->way = (struct way){};
+	return find_way(ctx, in, flow, plain, 0, &room->way, &room->spare)
+		       ?: take_way(&room->way, packet, hop);
+}
+
 static __always_inline enum reason forward(struct xdp_md *ctx, const struct port *port,
 					   struct packet *packet, __u8 family)
 {

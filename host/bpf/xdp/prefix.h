@@ -12,12 +12,13 @@ struct {
 	__type(value, struct known_prefix);
 } shunt_prefixes SEC(".maps");
 
-static __always_inline struct prefix *own_prefix(struct xdp_md *ctx)
+static __always_inline struct whole_prefix *own_prefix(struct xdp_md *ctx)
 {
-	struct prefix *front = frame_start(ctx);
+	struct whole_prefix *front = frame_start(ctx);
 
-	if ((void *)(front + 1) > frame_end(ctx) || front->tag != (__u32)KNOB(KNOB_PREFIX_TAG) ||
-	    front->version != PREFIX_VERSION)
+	if ((void *)(front + 1) > frame_end(ctx) ||
+	    front->headers.tag != (__u32)KNOB(KNOB_PREFIX_TAG) ||
+	    front->headers.version != PREFIX_VERSION)
 		return NULL;
 	return front;
 }
@@ -27,14 +28,16 @@ static __always_inline bool is_from_own_card(struct xdp_md *ctx)
 	return KNOB(KNOB_EXPECT_PREFIX) && !KNOB(KNOB_EMULATE_NIC) && likely(own_prefix(ctx));
 }
 
-static __always_inline bool strip_prefix(struct xdp_md *ctx, struct prefix *prefix)
+static __always_inline bool strip_prefix(struct xdp_md *ctx, struct prefix *prefix,
+					 struct selection *selection)
 {
-	struct prefix *front = own_prefix(ctx);
+	struct whole_prefix *front = own_prefix(ctx);
 
 	if (!front)
 		return false;
-	*prefix = *front;
-	return !bpf_xdp_adjust_head(ctx, sizeof(*prefix));
+	*prefix = front->headers;
+	*selection = front->selection;
+	return !bpf_xdp_adjust_head(ctx, sizeof(*front));
 }
 
 /* Of any version: only its tag and its size matter, and the frame then goes to Linux. */

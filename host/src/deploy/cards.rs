@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use shunt_loader::{Loaded, Program};
-use shunt_monitor::{CardCounters, Counters};
+use shunt_monitor::{CardCounters, Counters, Entries, SELECTION_MAP, Selections};
 use shunt_nic::{Firmware, Profile, Secrets};
 
 use super::blocklist::{Blocked, Blocklist};
@@ -15,6 +15,7 @@ struct Card {
     program: Program,
     counters: Option<CardCounters>,
     blocklist: Option<Blocklist>,
+    selections: Option<Selections>,
 }
 
 /// By ifindex. While one program replaces another, a card has both.
@@ -26,6 +27,8 @@ pub struct Cards {
     /// Stands for the cards of all emulated ports.
     pub emulated_blocklist: Option<Blocklist>,
     blocked: Blocked,
+    /// What the monitor's tables hold.
+    entries: Entries,
 }
 
 impl Cards {
@@ -41,6 +44,11 @@ impl Cards {
         let index = known.unwrap_or(self.loaded.len());
         if known.is_none() {
             let Loaded { programs: [program], maps } = firmware.load(secrets, profile, ifindex)?;
+            let mut selections =
+                Selections::open(&maps, SELECTION_MAP).ok().filter(|_| firmware.tables != [0; _]);
+            if let Some(selections) = &mut selections {
+                selections.replace(&self.entries).map_err(|error| error.to_string())?;
+            }
             self.loaded.push((
                 ifindex,
                 Card {
@@ -48,10 +56,17 @@ impl Cards {
                     program,
                     counters: CardCounters::open(&maps),
                     blocklist: Blocklist::open(&maps),
+                    selections,
                 },
             ));
         }
         Ok(&self.loaded[index].1.program)
+    }
+
+    pub fn fill_selections(&mut self, entries: &Entries) -> crate::Result<()> {
+        self.entries.clone_from(entries);
+        let mut tables = self.loaded.iter_mut().filter_map(|(_, card)| card.selections.as_mut());
+        Ok(tables.try_for_each(|table| table.replace(entries))?)
     }
 
     /// Frees what no card runs. The kernel takes a program's id away when its device goes.
@@ -65,7 +80,6 @@ impl Cards {
         if self.loaded.iter().any(|(ifindex, card)| !runs(ifindex, card)) {
             self.collect();
             self.blocked();
-
             self.loaded.retain(|(ifindex, card)| runs(ifindex, card));
         }
     }

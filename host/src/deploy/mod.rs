@@ -5,6 +5,8 @@ mod blocklist;
 mod cards;
 mod connections;
 mod leftovers;
+mod linked;
+mod mirrors;
 mod pipeline;
 mod port_record;
 mod ports;
@@ -17,6 +19,8 @@ mod xdp;
 
 pub use leftovers::{leftovers, remove_leftovers};
 pub use pipeline::{Pipeline, Trace};
+pub use programs::Programs;
+pub use variant::Variant;
 
 /// The programs' names in the kernel, by which a later shunt knows them. On XDP: one that only
 /// routes, one that also filters, one that follows stacks, and one that only takes prefixes off.

@@ -1,21 +1,25 @@
 //! One deployment: its maps, its programs and their hooks.
 
+use bytemuck::Zeroable;
+use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use shunt_helpers::{FdbMirror, Freshness, Hop, NeighbourMirror, RouteMirror};
 use shunt_loader::{Loaded, SharedArray};
-use shunt_monitor::{Counters, Sketch};
-use shunt_nic::Firmware;
+use shunt_monitor::{Counters, Monitor, Settings};
+use shunt_nic::{Firmware, Secrets};
 
 use super::CONTROL_MAP;
 use super::attachments::Attachments;
 use super::blocklist::Blocklist;
 use super::connections::Connections;
+use super::mirrors::Mirrors;
 use super::ports::{self, PortTable};
 use super::programs::Programs;
 use super::rules::RuleImage;
 use super::variant::{Entry, Variant};
+use crate::error::Doing;
 use crate::firewall::Ruling;
-use crate::graph::Port;
+use crate::graph::{Monitoring, Port};
 use crate::introspect::StationChanges;
 use crate::placement::{Hook, InterfacePlan, Offload, Refusals};
 use crate::probe::Kernel;
@@ -33,6 +37,8 @@ pub struct Pipeline {
     pub fdb: FdbMirror,
     pub rules: RuleImage,
     pub connections: Connections,
+    pub monitor: Monitor,
+    mirrors: Mirrors,
     control: SharedArray<abi::control>,
     attachments: Attachments,
     hz: u64,
@@ -49,6 +55,8 @@ pub struct Trace {
     pub frame: Vec<u8>,
     /// A rule dropped it on the fast path.
     pub dropped: bool,
+    /// It is a mirror port's, or telemetry.
+    pub consumed: bool,
     /// What ended its way through each base chain, in order.
     pub rules: Vec<Ruling>,
 }
@@ -57,7 +65,10 @@ impl Pipeline {
     /// Attaches nothing, and has no lease yet.
     pub fn new(kernel: &Kernel, survey: &abi::survey, options: &Options) -> Result<Self> {
         let emulates_blocklist = options.offload_drops && options.offload == Offload::Emulated;
-        let programs = Programs::new(kernel, survey, emulates_blocklist)?;
+        let mut secrets = Secrets::zeroed();
+        getrandom(bytemuck::bytes_of_mut(&mut secrets), GetRandomFlags::empty())
+            .doing("get random numbers")?;
+        let programs = Programs::new(kernel, survey, secrets, emulates_blocklist)?;
         let mut attachments = Attachments::default();
         attachments.may_use_tc = options.hook == Hook::Auto;
         attachments.cards.emulated_blocklist =
@@ -69,6 +80,8 @@ impl Pipeline {
             fdb: FdbMirror::open(&programs.maps)?,
             rules: RuleImage::open(&programs.maps, kernel.cpus)?,
             connections: Connections::open(&programs.maps)?,
+            monitor: Monitor::open(&programs.maps, kernel.cpus, &secrets)?,
+            mirrors: Mirrors::default(),
             control: programs.maps.shared(CONTROL_MAP)?,
             attachments,
             hz: kernel.hz,
@@ -80,7 +93,8 @@ impl Pipeline {
     pub fn load_samples(&mut self) -> Result<()> {
         let fused =
             Variant { routes: PerFamily::from_fn(|_| true), veth: true, ..Default::default() };
-        let firmware = Some(Firmware { hash: true, count: true, blocklist: true, queues: 0 });
+        let firmware =
+            Some(Firmware { hash: true, count: true, blocklist: true, ..Default::default() });
         self.programs.get(fused)?;
         let rules = Variant { entry: Entry::Rules, filters: true, tracks: true, ..fused };
         let stack = Variant { bridges: true, vlans: true, ..rules };
@@ -97,6 +111,7 @@ impl Pipeline {
 
     pub fn fill_tables(&mut self, graph: &Graph, plan: &Plan) -> Result<()> {
         self.attachments.cards.fill_blocklists(graph, plan)?;
+        self.mirrors.follow(graph)?;
         self.routes.replace(&graph.tables)?;
         self.fdb.replace(&graph.stacks.tables)?;
         self.connections.set_timeouts(graph.connection_timeouts)?;
@@ -175,8 +190,24 @@ impl Pipeline {
         counts
     }
 
-    pub fn flows(&self) -> Result<u64> {
-        Ok(Sketch::read(&self.programs.maps)?.estimate())
+    /// Returns what the graph must be built with from now on.
+    pub fn set_monitor(&mut self, settings: Settings) -> Result<Monitoring> {
+        self.monitor.apply(settings, |linkage| self.programs.link(linkage))?;
+        // A card that does not answer is about to go.
+        drop(self.attachments.cards.fill_selections(self.monitor.entries()));
+        Ok(Monitoring::of(self.monitor.settings(), self.programs.linkages))
+    }
+
+    pub fn refusal_of_apps(&self) -> Option<&str> {
+        self.programs.refusal_of_apps.as_deref()
+    }
+
+    /// Ends an interval in the programs, and returns the counters as of then.
+    pub fn turn_interval(&mut self) -> Result<Counters> {
+        self.monitor.turn()?;
+        // A flow that a cache has is not put into the sketch again.
+        self.publish(self.control.load(0).generation, true);
+        self.counters()
     }
 
     pub fn interface_statuses(
@@ -211,6 +242,7 @@ impl Pipeline {
             left_to_linux: plan.left_to_linux.clone(),
             fast: paths.fast + blocked,
             dropped: paths.dropped + blocked,
+            consumed: paths.consumed,
             slow: paths.slow.values().sum(),
             slow_by_reason: paths.slow,
         })
@@ -233,11 +265,17 @@ impl Pipeline {
         let paths = self.ports.slot(plan.ifindex).map(|slot| ports::read_paths(&stats, slot));
         let paths = paths.transpose()?.unwrap_or_default();
         let rules = self.rules.rulings(&maps)?;
-        let mut trace =
-            Trace { reason: None, egress: None, frame, dropped: paths.dropped > 0, rules };
+        let mut trace = Trace {
+            reason: None,
+            egress: None,
+            frame,
+            dropped: paths.dropped > 0,
+            consumed: paths.consumed > 0,
+            rules,
+        };
         if paths.fast == 0 {
             trace.reason = Some(paths.slow.into_keys().next().unwrap_or(Reason::IngressDevice));
-        } else if !trace.dropped {
+        } else if !trace.dropped && !trace.consumed {
             let slot = way_out.get(&0)?;
             let egress = graph.ports.iter().find(|port| self.ports.slot(port.link.ifindex) == slot);
             trace.egress = egress.map(|port| port.link.name.clone());

@@ -20,8 +20,9 @@ pub struct PortTable {
 #[derive(Debug, Clone, Default)]
 pub struct Paths {
     pub fast: u64,
-    /// Among the fast ones.
+    /// These two are among the fast ones.
     pub dropped: u64,
+    pub consumed: u64,
     pub slow: BTreeMap<Reason, u64>,
 }
 
@@ -95,10 +96,12 @@ pub fn read_paths(stats: &Table<u32, abi::port_stats>, slot: u32) -> Result<Path
     let cpus = stats.get_per_cpu(&slot)?;
     let total = |code: usize| cpus.iter().map(|cpu| cpu.packets[code]).sum::<u64>();
     let slow = Reason::ALL.into_iter().map(|reason| (reason, total(reason as usize)));
-    let dropped = total(abi::REASON_DROPPED as usize);
+    let [dropped, consumed] =
+        [abi::REASON_DROPPED, abi::REASON_CONSUMED].map(|code| total(code as usize));
     Ok(Paths {
-        fast: total(abi::REASON_FAST as usize) + dropped,
+        fast: total(abi::REASON_FAST as usize) + dropped + consumed,
         dropped,
+        consumed,
         slow: slow.filter(|&(_, packets)| packets > 0).collect(),
     })
 }

@@ -2,20 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use bytemuck::Zeroable;
 use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
-use rustix::rand::{GetRandomFlags, getrandom};
 use shunt_loader::{Knobs, Loaded, Loader, Maps, Program};
+use shunt_monitor::apps::Linkage;
 use shunt_nic::{Firmware, Secrets};
 
 use super::blocklist;
+use super::linked::Linked;
 use super::variant::{Constants, Entry, Variant};
-use crate::error::Doing;
 use crate::probe::Kernel;
-use crate::{Result, abi};
+use crate::{PerFamily, Result, abi};
 
-const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pipeline.bpf.o"));
-const TC_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tc.bpf.o"));
 const ARRIVAL_MAP: &str = "arrivals";
 const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
@@ -39,13 +36,21 @@ pub struct Programs {
     constants: Constants,
     loaded: BTreeMap<Variant, Program>,
     prefixes: Vec<abi::known_prefix>,
+    plain: Linked,
+    linked: Linked,
+    /// How often applications have been linked in.
+    pub linkages: u32,
+    /// Why some program runs without them.
+    pub refusal_of_apps: Option<String>,
 }
 
 impl Programs {
-    pub fn new(kernel: &Kernel, survey: &abi::survey, emulates_blocklist: bool) -> Result<Self> {
-        let mut secrets = Secrets::zeroed();
-        getrandom(bytemuck::bytes_of_mut(&mut secrets), GetRandomFlags::empty())
-            .doing("get random numbers")?;
+    pub fn new(
+        kernel: &Kernel,
+        survey: &abi::survey,
+        secrets: Secrets,
+        emulates_blocklist: bool,
+    ) -> Result<Self> {
         let constants = Constants {
             secrets,
             kernel_casts: kernel.casts,
@@ -56,21 +61,48 @@ impl Programs {
             cpus: kernel.cpus,
         };
         let variant = Variant::default();
-        let maps = Loader::new(OBJECT, &variant.knobs(&constants))
-            .resize(CACHE_MAP, constants.cache_pairs(variant))
-            .resize(ARRIVAL_MAP, 1)
-            .resize(
-                blocklist::ENTRY_MAP,
-                if emulates_blocklist { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
-            )
-            .load([])?
-            .maps;
+        let plain = Linked::default();
+        let maps = Loader::new(
+            plain.object(variant.entry),
+            &plain.linkage.add_to(variant.knobs(&constants)),
+        )
+        .resize(CACHE_MAP, constants.cache_pairs(variant))
+        .resize(ARRIVAL_MAP, 1)
+        .resize(
+            blocklist::ENTRY_MAP,
+            if emulates_blocklist { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
+        )
+        .load([])?
+        .maps;
         let own = abi::known_prefix {
             tag: secrets.tag,
-            size: size_of::<shunt_nic::abi::prefix>() as u32,
+            size: size_of::<shunt_nic::abi::whole_prefix>() as u32,
         };
         maps.table(PREFIX_MAP)?.set(&0u32, &own)?;
-        Ok(Self { maps, constants, loaded: BTreeMap::new(), prefixes: vec![own] })
+        Ok(Self {
+            maps,
+            constants,
+            loaded: BTreeMap::new(),
+            prefixes: vec![own],
+            plain,
+            linked: Linked::default(),
+            linkages: 0,
+            refusal_of_apps: None,
+        })
+    }
+
+    /// Changes nothing if the verifier refuses the applications, which it is shown under the
+    /// largest stack frame that they can be called from.
+    pub fn link(&mut self, linkage: Linkage) -> Result<()> {
+        let linked = Linked::new(linkage)?;
+        if linked.linkage.has_own_apps {
+            let routes = PerFamily { ipv4: true, ipv6: false };
+            self.load(Variant { entry: Entry::Tc, routes, ..Variant::default() }, &linked)?;
+        }
+        // The latest may be attached for a while yet.
+        self.loaded.retain(|variant, _| [0, self.linkages].contains(&variant.linkage));
+        (self.linked, self.linkages, self.refusal_of_apps) = (linked, self.linkages + 1, None);
+        Ok(())
     }
 
     pub fn secrets(&self) -> &Secrets {
@@ -98,37 +130,51 @@ impl Programs {
 
     pub fn get(&mut self, variant: Variant) -> Result<&Program> {
         if !self.loaded.contains_key(&variant) {
-            let knobs = variant.knobs(&self.constants);
-            let [program] = self.loader(variant, &knobs).load([variant.program_name()])?.programs;
+            let mut loaded = self.load(variant, self.linked(variant));
+            // No application may keep a port from being accelerated.
+            if let Some(error) = loaded.as_ref().err().filter(|_| variant.linkage != 0) {
+                self.refusal_of_apps = Some(error.to_string());
+                loaded = self.load(variant, &self.plain);
+            }
+            let [program] = loaded?.programs;
             self.loaded.insert(variant, program);
         }
         Ok(&self.loaded[&variant])
     }
 
+    fn linked(&self, variant: Variant) -> &Linked {
+        if variant.linkage == 0 { &self.plain } else { &self.linked }
+    }
+
+    fn load(&self, variant: Variant, linked: &Linked) -> Result<Loaded<1>> {
+        let knobs = linked.linkage.add_to(variant.knobs(&self.constants));
+        Ok(self.loader(variant, linked, &knobs).load([variant.program_name()])?)
+    }
+
     /// A program has its own caches of decisions and arrivals, if it uses them.
-    fn loader<'a>(&'a self, variant: Variant, knobs: &'a Knobs) -> Loader<'a> {
+    fn loader<'a>(&'a self, variant: Variant, linked: &'a Linked, knobs: &'a Knobs) -> Loader<'a> {
         let written =
             if variant.dry_run { &WRITTEN_MAPS[..] } else { &[DECISION_MAP, ARRIVAL_MAP] };
         let pairs = self.constants.cache_pairs(variant);
         let routes = variant.routes != Default::default();
         let decides = variant.filters || (variant.is_stacked() && routes);
         let arrives = variant.bridges || variant.vlans || variant.tunnel_port != 0;
-        let loader =
-            Loader::new(if variant.entry == Entry::Tc { TC_OBJECT } else { OBJECT }, knobs)
-                .reuse(&self.maps, written)
-                .resize(CACHE_MAP, pairs)
-                .resize(DECISION_MAP, if decides { pairs } else { 1 });
+        let loader = Loader::new(linked.object(variant.entry), knobs)
+            .reuse(&linked.linkage.maps, &[])
+            .reuse(&self.maps, written)
+            .resize(CACHE_MAP, pairs)
+            .resize(DECISION_MAP, if decides { pairs } else { 1 });
         if arrives { loader } else { loader.resize(ARRIVAL_MAP, 1) }
     }
 
     /// For libxdp, which loads a program itself. The kernel lets no program that can resize a frame
     /// into a dispatcher whose own code cannot, and other tools make dispatchers too.
     pub fn open(&self, variant: Variant) -> Result<libbpf_rs::OpenObject> {
-        let knobs = variant
-            .knobs(&self.constants)
+        let linked = self.linked(variant);
+        let knobs = (linked.linkage.add_to(variant.knobs(&self.constants)))
             .without_helper(BPF_FUNC_xdp_adjust_head)
             .without_helper(BPF_FUNC_xdp_adjust_tail);
-        Ok(self.loader(variant, &knobs).open(&[variant.program_name()])?)
+        Ok(self.loader(variant, linked, &knobs).open(&[variant.program_name()])?)
     }
 
     pub fn by_id(&self, id: u32) -> Option<&Program> {
@@ -146,6 +192,6 @@ impl Programs {
             firmware,
             ..variant
         };
-        Ok(self.loader(variant, &variant.knobs(&self.constants)).load([variant.program_name()])?)
+        self.load(variant, &self.plain)
     }
 }

@@ -1,7 +1,8 @@
 //! Specialisation: from an interface's plan to the constants of its program.
 
 use shunt_loader::Knobs;
-use shunt_nic::{Firmware, Secrets};
+use shunt_monitor::abi as monitor;
+use shunt_nic::{Firmware, Secrets, TelemetryFilter};
 
 use crate::graph::Port;
 use crate::placement::{Hook, InterfacePlan, Offload, Stage};
@@ -36,6 +37,13 @@ pub struct Variant {
     /// The UDP port to decapsulate, or 0.
     pub tunnel_port: u16,
     pub dry_run: bool,
+    /// It has neither counters nor the sketch.
+    pub is_blind: bool,
+    pub is_mirror: bool,
+    pub telemetry: Option<TelemetryFilter>,
+    /// See [`crate::graph::Monitoring::linkage`].
+    pub linkage: u32,
+    pub replays: bool,
 }
 
 impl Variant {
@@ -59,6 +67,10 @@ impl Variant {
             vlans: has(Stage::Vlan),
             encapsulates: has(Stage::Encapsulate),
             tunnel_port: if has(Stage::Decapsulate) { graph.stacks.tunnel_port } else { 0 },
+            is_blind: !has(Stage::Sketch),
+            is_mirror: has(Stage::Consume),
+            telemetry: graph.monitoring.telemetry,
+            linkage: graph.monitoring.linkage,
             ..Self::default()
         };
         if port.hook == Some(Hook::Tc) {
@@ -100,13 +112,20 @@ impl Variant {
 
     pub fn knobs(self, constants: &Constants) -> Knobs {
         let firmware = self.firmware.unwrap_or_default();
-        firmware
-            .knobs(&constants.secrets)
+        let telemetry = self.telemetry.or(firmware.telemetry).unwrap_or_default();
+        (telemetry.add_to(firmware.knobs(&constants.secrets)))
+            .with(
+                abi::KNOB_HOST_TELEMETRY,
+                self.telemetry.is_some() && firmware.telemetry.is_none(),
+            )
+            .with(monitor::KNOB_SKETCH, !self.is_blind)
+            .with(monitor::KNOB_MIRROR, self.is_mirror)
+            .with(monitor::KNOB_REPLAY, self.replays)
             .with(abi::KNOB_EMULATE_NIC, self.emulated)
             .with(abi::KNOB_EXPECT_PREFIX, self.firmware.is_some())
             .with(abi::KNOB_STRIP_FORMER, self.strips_former)
             .with(abi::KNOB_HOST_HASH, !firmware.hash)
-            .with(abi::KNOB_HOST_COUNT, !firmware.count)
+            .with(abi::KNOB_HOST_COUNT, !firmware.count && !self.is_blind)
             .with(abi::KNOB_ROUTE_IPV4, self.routes.ipv4)
             .with(abi::KNOB_ROUTE_IPV6, self.routes.ipv6)
             .with(abi::KNOB_VETH, self.veth)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use shunt_nic::Profile;
 
-use super::{Obstacle, device};
+use super::{Monitoring, Obstacle, device};
 use crate::placement::Hook;
 use crate::snapshot::Link;
 use crate::{Family, Reason, Snapshot};
@@ -17,6 +17,7 @@ pub struct Wishes {
     pub nic: Option<&'static Profile>,
     /// The ifindexes of those whose driver has refused XDP.
     pub refused: BTreeSet<u32>,
+    pub monitoring: Monitoring,
 }
 
 pub struct Chooser<'a> {
@@ -74,6 +75,8 @@ impl<'a> Chooser<'a> {
             format!("the program {:?} holds its XDP hook", other.name)
         } else if link.tc.foreign().next().is_some() {
             "XDP would overtake its tc filters".into()
+        } else if self.wishes.monitoring.mirrors.contains(&link.name) {
+            return None;
         } else if let Some(other) = others.clone().find(is_virtual) {
             format!("it forwards to {}, which only TC reaches with its offloads", other.name)
         } else if !self.redirects(link) && others.next().is_some() {

@@ -2,6 +2,7 @@
 
 mod device;
 mod hook;
+mod monitoring;
 mod netfilter;
 mod obstacle;
 mod routing;
@@ -16,6 +17,7 @@ use shunt_helpers::RouteTables;
 
 use hook::Chooser;
 pub use hook::Wishes;
+pub use monitoring::Monitoring;
 pub use obstacle::Obstacle;
 pub use stack::Stacks;
 
@@ -37,6 +39,7 @@ pub struct Graph {
     pub stacks: Stacks,
     pub sets_priority: bool,
     pub calls_for_tagged: bool,
+    pub monitoring: Monitoring,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -106,6 +109,7 @@ impl Graph {
             filter,
             connection_timeouts: snapshot.sysctls.connection_timeouts,
             stacks: Stacks::of(snapshot),
+            monitoring: wishes.monitoring.clone(),
             sets_priority: snapshot.sysctls.forwarding_sets_priority,
             calls_for_tagged: snapshot.sysctls.bridges_call_for_tagged,
             ..Default::default()
@@ -125,7 +129,7 @@ impl Graph {
         let chooser = Chooser::new(snapshot, wishes);
         graph.ports =
             snapshot.links.iter().map(|link| graph.port(snapshot, &chooser, link)).collect();
-        stages::add(snapshot, &mut graph);
+        stages::add(snapshot, &mut graph, wishes);
         graph
     }
 

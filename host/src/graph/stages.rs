@@ -1,30 +1,50 @@
 //! Gives each port the stages that its frames can meet, in the kernel's order.
 
-use super::{Graph, Obstacle, Port, routing};
+use shunt_nic::Profile;
+
+use super::{Graph, Obstacle, Port, Wishes, routing};
 use crate::placement::{Hook, Stage};
 use crate::snapshot::{Layer, Link};
 use crate::{Family, Snapshot};
 
-pub fn add(snapshot: &Snapshot, graph: &mut Graph) {
+pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
     let [by_xdp, by_tc] = [Hook::Xdp, Hook::Tc].map(|hook| exits(graph, hook));
     for index in 0..graph.ports.len() {
         let port = &graph.ports[index];
         let Some(hook) = port.hook else { continue };
+        if graph.monitoring.mirrors.contains(&port.link.name) {
+            let stages = [graph.monitoring.stages(hook, false), vec![Stage::Consume]].concat();
+            graph.ports[index].stages = stages;
+            continue;
+        }
         let above = graph.stacks.above(snapshot, &port.link);
         let above: Vec<&Port> =
             above.iter().filter_map(|link| graph.port_of(link.ifindex)).collect();
+        let idle = why_idle(graph, port, &above);
+        // A bond's program sees its members' frames.
+        let master = port.link.master.and_then(|master| graph.port_of(master));
+        let is_seen_above = master.is_some_and(|master| master.hook.is_some());
+        let is_only_watched = idle.is_some() && graph.monitoring.everywhere && !is_seen_above;
+        let hook = if is_only_watched && spares_xdp(&port.link, wishes) { Hook::Tc } else { hook };
         let blocklist = blocklist(snapshot, graph, port);
-        let mut stages = vec![Stage::Parse, Stage::Hash, Stage::Count];
-        stages.extend((!blocklist.is_empty()).then_some(Stage::Blocklist));
-        stages.push(Stage::Sketch);
+        let mut stages = graph.monitoring.stages(hook, !blocklist.is_empty());
         stages.extend(forwarding(snapshot, graph, &above, hook));
         if Family::ALL.iter().any(|&family| stages.contains(&Stage::route(family))) {
             stages.extend(if hook == Hook::Tc { &by_tc } else { &by_xdp });
         }
-        let idle = why_idle(graph, port, &above);
         let port = &mut graph.ports[index];
-        (port.stages, port.blocklist, port.idle) = (stages, blocklist, idle);
+        (port.stages, port.blocklist) = (stages, blocklist);
+        (port.hook, port.idle) = (Some(hook), idle.filter(|_| !is_only_watched));
     }
+}
+
+/// Attaching XDP resets many NICs, which a look at the traffic must not do.
+fn spares_xdp(link: &Link, wishes: &Wishes) -> bool {
+    let has_card = wishes.nic.or(Profile::of_driver(&link.driver.name)).is_some();
+    wishes.hook == Hook::Auto
+        && !has_card
+        && link.own_programs()[0].is_none()
+        && link.own_members().next().is_none()
 }
 
 fn routes(snapshot: &Snapshot, link: &Link, family: Family) -> bool {

@@ -14,7 +14,7 @@ mod netfilter;
 mod nexthops;
 
 mod pacer;
-mod procfs;
+pub mod procfs;
 mod redirects;
 mod route_message;
 mod route_set;

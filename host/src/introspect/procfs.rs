@@ -75,3 +75,14 @@ pub fn icmp_counters() -> io::Result<IcmpCounters> {
         advertisements: ipv6("Icmp6InRouterAdvertisements"),
     })
 }
+
+/// How many UDP datagrams the namespace's own sockets have sent.
+pub fn datagrams_sent() -> io::Result<u64> {
+    let ipv4 = read_optional("/proc/thread-self/net/snmp")?;
+    let mut rows = ipv4.lines().filter(|line| line.starts_with("Udp:")).map(str::split_whitespace);
+    let ipv4 = rows.next().into_iter().flatten().zip(rows.next().into_iter().flatten());
+    let ipv6 = read_optional("/proc/thread-self/net/snmp6")?;
+    let all = ipv4.chain(ipv6.lines().filter_map(|line| line.split_once(char::is_whitespace)));
+    let sent = all.filter(|(name, _)| ["OutDatagrams", "Udp6OutDatagrams"].contains(name));
+    Ok(sent.filter_map(|(_, count)| count.trim().parse::<u64>().ok()).sum())
+}

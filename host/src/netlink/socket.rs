@@ -99,7 +99,7 @@ impl Socket {
                 self.as_fd(),
                 libc::SOL_NETLINK,
                 libc::NETLINK_ADD_MEMBERSHIP,
-                group as _,
+                group as libc::c_int,
             )?;
         }
         Ok(self)

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use shunt_nic::{Firmware, Profile};
 
 use super::Stage;
+use crate::graph::Monitoring;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,6 +36,7 @@ pub struct Nic<'a> {
     pub may_drop: bool,
     /// What its driver has refused, and why.
     pub refused: &'a [(Stage, String)],
+    pub monitoring: &'a Monitoring,
 }
 
 impl Nic<'_> {
@@ -46,6 +48,12 @@ impl Nic<'_> {
             count: stages.contains(&Stage::Count),
             blocklist: stages.contains(&Stage::Blocklist),
             queues: if hash { self.queues } else { 0 },
+            telemetry: self.monitoring.telemetry.filter(|_| stages.contains(&Stage::Telemetry)),
+            tables: if stages.contains(&Stage::Select) {
+                self.monitoring.nic_tables
+            } else {
+                [0; _]
+            },
         }
     }
 
@@ -94,7 +102,7 @@ pub fn place(stages: &[Stage], nic: Result<Nic<'_>, &str>) -> Vec<PlacedStage> {
         );
     }
     if !on_nic.is_empty() {
-        let size = size_of::<shunt_nic::abi::prefix>();
+        let size = size_of::<shunt_nic::abi::whole_prefix>();
         let reason = format!("carries the results to the host in {size} bytes before the frame");
         // Its instructions are among those of the first stage, which never runs without it.
         on_nic.push(PlacedStage {
@@ -167,7 +175,13 @@ mod tests {
     fn placed(stages: &[Stage], profile: Profile, refused: &[(Stage, String)]) -> Vec<PlacedStage> {
         place(
             stages,
-            Ok(Nic { profile: Box::leak(Box::new(profile)), queues: 0, may_drop: true, refused }),
+            Ok(Nic {
+                profile: Box::leak(Box::new(profile)),
+                queues: 0,
+                may_drop: true,
+                refused,
+                monitoring: &Monitoring::default(),
+            }),
         )
     }
 
@@ -189,7 +203,13 @@ mod tests {
         let refused = [(Hash, "too long".into())];
         let placed = place(
             &ROUTER,
-            Ok(Nic { profile: &AGILIO_CX, queues: 4, may_drop: true, refused: &refused }),
+            Ok(Nic {
+                profile: &AGILIO_CX,
+                queues: 4,
+                may_drop: true,
+                refused: &refused,
+                monitoring: &Monitoring::default(),
+            }),
         );
         assert!(placed.iter().all(|placed| placed.place == Place::Host));
     }

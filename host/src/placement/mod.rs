@@ -141,7 +141,13 @@ fn plan_port(
         if options.offload == Offload::Emulated { 0 } else { port.link.driver.receive_queues };
     let nic = card
         .as_ref()
-        .map(|&profile| Nic { profile, queues, may_drop: options.offload_drops, refused })
+        .map(|&profile| Nic {
+            profile,
+            queues,
+            may_drop: options.offload_drops,
+            refused,
+            monitoring: &graph.monitoring,
+        })
         .map_err(String::as_str);
     let (attach, left_to_linux) =
         match require_card(port, options, nic).and_then(|()| choose_hook(port, options)) {
@@ -325,6 +331,20 @@ mod tests {
         assert_eq!(planned(Hook::Auto, enslave).attach, Attach::Idle);
         assert_eq!(planned(Hook::Xdp, enslave).attach, Attach::Xdp);
         assert_eq!(planned(Hook::Xdp, enslave).place_of(Stage::RouteIpv4), Some(Place::Linux));
+    }
+
+    #[test]
+    fn a_port_that_is_only_watched_gets_tc_and_so_no_reset() {
+        let mut snapshot = router();
+        snapshot.links[0].conf = Default::default();
+        let monitoring = crate::graph::Monitoring::of(&Default::default(), 1);
+        let graph = Graph::rebuild(
+            &snapshot,
+            None,
+            &crate::graph::Wishes { monitoring, ..Default::default() },
+        );
+        let plan = Plan::build(&graph, &Options::default(), &Refusals::new());
+        assert_eq!(plan.interfaces[0].attach, Attach::Tc);
     }
 
     #[test]

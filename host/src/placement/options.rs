@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use shunt_nic::Profile;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Options {
     /// Empty for all, including those that appear later.
     pub interfaces: Vec<String>,
@@ -18,6 +18,8 @@ pub struct Options {
     pub nic: Option<&'static Profile>,
     /// For measurement: the sender runs the NIC stages, with [`crate::Engine::prefix_tag`].
     pub nic_is_external: bool,
+    /// With `None` the default policies are in force only while someone watches.
+    pub monitor: Option<shunt_monitor::Settings>,
 }
 
 macro_rules! choices {

@@ -9,13 +9,21 @@ use crate::Family;
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
     Parse,
+    /// Unwraps a switch's records.
+    Telemetry,
     Hash,
     Count,
+    /// The monitor's exact-match tables.
+    Select,
     /// The first drops of the filter, where they go by the exact source.
     Blocklist,
     /// Added by the capability manager wherever a stage is on the NIC.
     Prefix,
     Sketch,
+    /// The monitor's other tables, and its applications.
+    Dispatch,
+    /// Drops what a mirror port receives.
+    Consume,
     Vlan,
     Bridge,
     Decapsulate,
@@ -54,7 +62,11 @@ impl Stage {
     pub fn name(self) -> &'static str {
         match self {
             Self::Parse => "parse",
+            Self::Telemetry => "telemetry",
             Self::Hash => "hash",
+            Self::Select => "select",
+            Self::Dispatch => "dispatch",
+            Self::Consume => "consume",
             Self::Count => "count",
             Self::Blocklist => "blocklist",
             Self::Prefix => "prefix",
@@ -81,8 +93,15 @@ impl Stage {
         };
         match self {
             Self::Parse => reads(&[], &[], HEADER_DEPTH),
-            Self::Hash => reads(&[], &[Self::Parse], HEADER_DEPTH),
-            Self::Count => reads(&[MapLookup, AtomicAdd], &[Self::Parse], 0),
+            Self::Telemetry => reads(&[], &[Self::Parse], HEADER_DEPTH),
+            Self::Hash => reads(&[], &[Self::Parse, Self::Telemetry], HEADER_DEPTH),
+            Self::Count => reads(&[MapLookup, AtomicAdd], &[Self::Parse, Self::Telemetry], 0),
+            Self::Select => reads(&[MapLookup], &[Self::Parse, Self::Telemetry], HEADER_DEPTH),
+            Self::Dispatch => Needs {
+                alters_packet: true,
+                ..reads(&[MapStore, PerCpuMaps, Clock, MapLookup], &[Self::Hash], HEADER_DEPTH)
+            },
+            Self::Consume => Needs { alters_packet: true, ..reads(&[], &[Self::Sketch], 0) },
             Self::Blocklist => Needs {
                 alters_packet: true,
                 ..reads(&[MapLookup, AtomicAdd], &[Self::Parse], HEADER_DEPTH)

@@ -9,7 +9,7 @@ use shunt_nic::{AGILIO_CX, Firmware, Report, Secrets, card, check};
 const USAGE: &str = "usage: shunt-nfp-check IFINDEX [OBJECT]
 Checks every variant of shunt's firmware, or the XDP programs in OBJECT.";
 
-/// What later stages may count on.
+/// What the stages of every deployment leave for the monitor's and the operator's own.
 const MIN_FREE_PERCENT: u32 = 40;
 
 fn main() -> ExitCode {
@@ -32,8 +32,8 @@ fn variants(ifindex: u32) -> Result<bool> {
     let budget = AGILIO_CX.limits.instructions;
     // Constants with no short encoding, so that no deployment's program is longer.
     let secrets = Secrets { tag: 0x9e37_79b9, hash_key: [0x9e37_79b9; _] };
-    let (mut refused, mut largest) = (0, 0);
-    println!("{:45}{:>9}{:>8}  of {budget} instructions", "stages", "estimate", "driver");
+    let (mut refused, mut largest, mut with_monitor) = (0, 0, 0);
+    println!("{:64}{:>9}{:>8}  of {budget} instructions", "stages", "estimate", "driver");
     for firmware in Firmware::variants() {
         let report = firmware.check(&AGILIO_CX)?;
         let loaded = firmware.load(&secrets, &AGILIO_CX, ifindex);
@@ -41,12 +41,13 @@ fn variants(ifindex: u32) -> Result<bool> {
         match (loaded, report.violations.first()) {
             (Ok(loaded), None) => {
                 let used = loaded.programs[0].translated_bytes / 8;
-                largest = largest.max(used);
-                println!("{name:45}{estimate:9}{used:8}  {}%", (100 * used).div_ceil(budget));
+                let record = if firmware.monitors() { &mut with_monitor } else { &mut largest };
+                *record = used.max(*record);
+                println!("{name:64}{estimate:9}{used:8}  {}%", (100 * used).div_ceil(budget));
             }
             (driver, checker) => {
                 refused += 1;
-                println!("{name:45}REFUSED: driver: {:?}; checker: {checker:?}", driver.err());
+                println!("{name:64}REFUSED: driver: {:?}; checker: {checker:?}", driver.err());
             }
         }
     }
@@ -54,7 +55,8 @@ fn variants(ifindex: u32) -> Result<bool> {
     let accepted = Firmware::variants().count() - refused;
     println!(
         "nfp-check: {accepted} variants accepted, {refused} refused; the largest has {largest} of \
-         {budget} instructions and leaves {free}% free (at least {MIN_FREE_PERCENT}% required)"
+         {budget} instructions and leaves {free}% free (at least {MIN_FREE_PERCENT}% required), \
+         or {with_monitor} with telemetry and tables"
     );
     Ok(refused == 0 && free >= MIN_FREE_PERCENT)
 }

@@ -1,11 +1,13 @@
 //! Keeps the deployment in step with the kernel.
 
+mod monitor;
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::deploy::{Pipeline, Trace};
-use crate::graph::Wishes;
+use crate::graph::{Monitoring, Wishes};
 use crate::introspect::{Depth, Watcher};
 use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
@@ -28,7 +30,13 @@ pub fn plan(options: &Options) -> Result<Plan> {
 }
 
 fn wishes(options: &Options) -> Wishes {
-    Wishes { hook: options.hook, nic: options.nic, ..Default::default() }
+    let monitoring = options.monitor.as_ref().map(|settings| Monitoring::of(settings, 1));
+    Wishes {
+        hook: options.hook,
+        nic: options.nic,
+        monitoring: monitoring.unwrap_or_default(),
+        ..Default::default()
+    }
 }
 
 pub(crate) fn read_configuration(kernel: &Kernel) -> Result<Watcher> {
@@ -54,6 +62,8 @@ pub struct Engine {
     is_attaching: bool,
     next_poll: Instant,
     next_tidying: Instant,
+    wishes: Wishes,
+    schedule: monitor::Schedule,
 }
 
 impl Engine {
@@ -64,6 +74,8 @@ impl Engine {
         let pipeline = Pipeline::new(&kernel, &watcher.survey()?, &options)?;
         watcher.wait_for_scan();
         let mut engine = Self {
+            wishes: wishes(&options),
+            schedule: Default::default(),
             options,
             watcher,
             pipeline,
@@ -76,6 +88,9 @@ impl Engine {
             next_poll: Instant::now(),
             next_tidying: Instant::now(),
         };
+        if let Some(settings) = engine.options.monitor.clone() {
+            engine.put_in_force(settings)?;
+        }
         engine.catch_up(Depth::Poll)?;
         engine.options.check(&engine.graph)?;
         Ok(engine)
@@ -90,10 +105,11 @@ impl Engine {
                 "--offload emulated",
             ));
         }
-        self.require_a_way_in()?;
+        let mirrors = self.monitor_settings().mirror;
+        self.require_a_way_in().and(self.check_mirrors(&mirrors))?;
         (self.attaches, self.unsettled) = (true, true);
         self.catch_up(Depth::Poll)?;
-        self.require_a_way_in()
+        self.require_a_way_in().and(self.check_mirrors(&mirrors))
     }
 
     fn require_a_way_in(&self) -> Result<()> {
@@ -122,7 +138,8 @@ impl Engine {
     }
 
     pub fn patience(&self) -> Duration {
-        let until_poll = self.next_poll.saturating_duration_since(Instant::now());
+        let next = self.schedule.next_turn.map_or(self.next_poll, |turn| turn.min(self.next_poll));
+        let until_poll = next.saturating_duration_since(Instant::now());
         if self.watcher.is_scanning() || self.is_attaching {
             until_poll.min(SCAN_INTERVAL)
         } else {
@@ -132,6 +149,7 @@ impl Engine {
 
     /// After an error all traffic is Linux's until a later step succeeds.
     pub fn step(&mut self) -> Result<()> {
+        self.step_monitor()?;
         if Instant::now() >= self.next_tidying {
             self.next_tidying = Instant::now() + TIDY_INTERVAL;
             self.pipeline.collect_from_cards();
@@ -139,7 +157,11 @@ impl Engine {
         }
         self.pipeline.connections.hand_over()?;
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };
-        if depth == Depth::Announced && self.caught_up && !self.watcher.has_news() {
+        if depth == Depth::Announced
+            && self.caught_up
+            && !self.unsettled
+            && !self.watcher.has_news()
+        {
             return Ok(());
         }
         self.catch_up(depth).map(drop)
@@ -202,9 +224,8 @@ impl Engine {
         let refresh = self.watcher.refresh(depth)?;
         let replan = std::mem::take(&mut self.unsettled) || refresh.snapshot_changed;
         if replan {
-            let wishes =
-                Wishes { refused: self.pipeline.xdp_refusals().collect(), ..wishes(&self.options) };
-            self.graph = Graph::rebuild(&self.watcher.snapshot, Some(&self.graph), &wishes);
+            self.wishes.refused = self.pipeline.xdp_refusals().collect();
+            self.graph = Graph::rebuild(&self.watcher.snapshot, Some(&self.graph), &self.wishes);
             self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
             self.pipeline.fill_tables(&self.graph, &self.plan)?;
         }
@@ -230,7 +251,7 @@ impl Engine {
         Ok(Status {
             interfaces: self.pipeline.interface_statuses(&self.graph, &self.plan)?,
             counters: self.pipeline.counters()?,
-            flows: self.pipeline.flows()?,
+            flows: self.pipeline.monitor.flows()?,
             netlink_overruns: self.watcher.overruns,
             route_scans: self.watcher.route_scans(),
             slow_rules: self.pipeline.rules.slow_rules(),
@@ -266,6 +287,7 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.pipeline.end_lease();
+        self.leave_monitor();
     }
 }
 

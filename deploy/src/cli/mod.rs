@@ -1,5 +1,7 @@
 //! The command line.
 
+pub mod monitor;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -63,6 +65,12 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Show metrics and alerts as they come; or change policies and applications
+    ///
+    /// Unless the monitor has settings, the default policies are in force while someone watches.
+    Monitor(monitor::Monitor),
+    /// Run a capture through the monitor, and print what it would have shown
+    Replay(monitor::Replay),
     /// Stop the daemon if there is one, and remove everything
     Stop {
         #[command(flatten)]
@@ -92,6 +100,11 @@ pub struct Setup {
     /// Treat every port as one of this SmartNIC; `run` takes it only with --offload emulated
     #[arg(long, value_name = "PROFILE", value_parser = profile())]
     nic: Option<&'static Profile>,
+    /// Monitor what this interface receives, and forward none of it; may be repeated
+    #[arg(long, value_name = "IFACE")]
+    mirror: Vec<String>,
+    #[command(flatten)]
+    telemetry: monitor::TelemetryFlag,
     /// A TOML file with these settings; the command line overrides it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -100,7 +113,15 @@ pub struct Setup {
 impl Setup {
     pub fn options(&self) -> anyhow::Result<Options> {
         let file = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let mut monitor = file.monitor;
+        if !self.mirror.is_empty() {
+            monitor.get_or_insert_default().mirror.clone_from(&self.mirror);
+        }
+        if let Some(telemetry) = &self.telemetry.telemetry {
+            monitor.get_or_insert_default().telemetry = telemetry.clone();
+        }
         Ok(Options {
+            monitor,
             interfaces: if self.interfaces.is_empty() {
                 file.interfaces
             } else {

@@ -1,5 +1,8 @@
 //! `shunt run`: waits for announcements, commands and signals, and hands them to the engine.
 
+mod alert_hook;
+mod newsroom;
+
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -14,6 +17,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
 use tracing::{Level, info, warn};
 
+use self::newsroom::Newsroom;
 use crate::control::{Call, Client, Request, Runtime, Server};
 use crate::output::{obstacle_lines, printable};
 
@@ -44,7 +48,9 @@ pub fn run(options: Options) -> Result<()> {
     let named = !options.interfaces.is_empty();
     let mut engine = Engine::prepare(options)?;
     engine.deploy()?;
-    let daemon = Daemon { engine, server, interrupted, terminated, named, said: Vec::new() };
+    let newsroom = Newsroom::new()?;
+    let daemon =
+        Daemon { engine, newsroom, server, interrupted, terminated, named, said: Vec::new() };
 
     match daemon.serve()? {
         Ending::Leave => info!("Linux forwards everything; `shunt stop` removes the idle programs"),
@@ -64,6 +70,7 @@ pub fn run(options: Options) -> Result<()> {
 
 struct Daemon {
     engine: Engine,
+    newsroom: Newsroom,
     server: Server,
     interrupted: UnixStream,
     terminated: UnixStream,
@@ -90,6 +97,7 @@ impl Daemon {
             let failure = self.engine.step().err();
             let rest = if failure.is_some() { MAX_REST } else { began.elapsed() };
             self.announce(failure);
+            self.newsroom.publish(&mut self.engine);
             let Some((request, call)) = self.server.next_call() else {
                 thread::sleep(rest.clamp(MIN_REST, MAX_REST));
                 continue;
@@ -101,6 +109,10 @@ impl Daemon {
                 Request::Status => call.reply(engine.status()),
                 Request::Counters => call.reply(engine.sync().map(|()| engine.fast_counts())),
                 Request::Plan => call.reply(engine.sync().map(|()| engine.plan())),
+                Request::Monitor(request) => {
+                    self.newsroom.serve(engine, request, call);
+                    continue;
+                }
                 Request::Trace(packet) => {
                     call.reply(engine.trace(&packet.interface, |to, from| packet.frame(to, from)))
                 }
@@ -123,6 +135,10 @@ impl Daemon {
         let mut state = describe(self.engine.plan(), self.named);
         state
             .extend(failure.map(|error| (Level::WARN, format!("Linux forwards for now: {error}"))));
+        let refusal = self.engine.refusal_of_apps();
+        state.extend(
+            refusal.map(|why| (Level::WARN, format!("some ports run no application: {why}"))),
+        );
         if state == self.said {
             return;
         }
