@@ -1,5 +1,6 @@
 fn main() -> anyhow::Result<()> {
     let tester = shunt_toolchain::compile("bpf/tester.bpf.c", "tester.bpf.o")?;
     shunt_toolchain::link(&tester, shunt_nic::OBJECT, "rig.bpf.o")?;
+    shunt_toolchain::compile("bpf/standalone.bpf.c", "standalone.bpf.o")?;
     shunt_toolchain::generate_abi("bpf/abi.h")
 }

@@ -13,7 +13,14 @@ BENCH = f"{BINARY}-bench"
 def test_demo():
     done = subprocess.run([BENCH, "demo"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    for phrase in ("NIC", "host", "times as many", "takes the fast path", "128 of 128"):
+    for phrase in (
+        "NIC",
+        "host",
+        "times as many",
+        "takes the fast path",
+        "128 of 128",
+        "syn-flood 10.2.7.80",
+    ):
         assert phrase in done.stdout
 
 
@@ -81,3 +88,13 @@ def test_container_benchmark_measures_the_fast_path(tmp_path):
     *loads, arrivals = json.loads(file.read_text())
     assert [load["fast_share"] > 0 for load in loads] == [True] * 4
     assert arrivals["pods"] == 3
+
+
+def test_monitor_benchmark_measures_every_part(tmp_path):
+    file = tmp_path / "results.json"
+    short = "--rounds 1 --milliseconds 20 --flows 1000"
+    command = [BENCH, "monitor", *short.split(), "--json", file]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
+    figures = json.loads(file.read_text())
+    assert (len(figures), sum(figure["target"] is not None for figure in figures)) == (37, 5)

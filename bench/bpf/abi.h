@@ -37,4 +37,5 @@ enum tester_knob {
 	KNOB_REPLY_IFINDEX,
 	/* The tester plays the card, and sends frames that have a prefix. */
 	KNOB_PLAY_NIC,
+	KNOB_ACCESSES,
 };

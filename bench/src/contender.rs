@@ -71,7 +71,7 @@ pub fn shunt(router: &Namespace, arguments: &str) -> Result<String> {
     router.run(shunt_path()?, arguments)
 }
 
-fn shunt_path() -> Result<PathBuf> {
+pub fn shunt_path() -> Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name("shunt"))
 }
 

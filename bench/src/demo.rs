@@ -1,23 +1,24 @@
 //! A short tour of shunt.
 
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::abi::FRAMES_IN_LOOP;
-use crate::contender::{Daemon, shunt};
+use crate::contender::{Daemon, shunt, shunt_path};
+use crate::interrupt;
 use crate::rig::Rig;
 use crate::summary::Summary;
-use crate::traffic::{self, Family, Traffic, Transport};
+use crate::traffic::{self, Family, INGRESS_MAC, Segment, Traffic, Transport};
 
-const PREFIXES: u32 = 50;
-const TRAFFIC: Traffic = Traffic {
-    family: Family::Ipv4,
-    transport: Transport::Udp,
-    flows: 1024,
-    first_prefix: 0,
-    prefixes: PREFIXES,
-};
+const TRAFFIC: Traffic = Traffic::USUAL;
+const PREFIXES: u32 = TRAFFIC.prefixes;
+const VICTIM: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(10, 2, 7, 80), 80);
+const FLOOD_SECONDS: u32 = 3;
+const SYNS: u32 = 20_000;
 const SAMPLES: usize = 15;
 const SAMPLE: Duration = Duration::from_millis(100);
 
@@ -48,10 +49,55 @@ pub fn run() -> Result<()> {
         "the new route was not followed"
     );
 
+    println!(
+        "5. The monitor meets {FLOOD_SECONDS} s of SYNs from forged addresses to {}:\n",
+        VICTIM.ip()
+    );
+    flood(&rig)?;
+
     drop(daemon);
     drop(rig);
     println!("Done, and everything is removed. On a real router: sudo shunt run");
     Ok(())
+}
+
+/// Each line of the monitor sets the pace.
+fn flood(rig: &Rig) -> Result<()> {
+    println!("   $ shunt monitor");
+    let mut command = rig.router.command(shunt_path()?);
+    let mut monitor = command.args(["monitor", "--count", "30"]).stdout(Stdio::piped()).spawn()?;
+    let lines = BufReader::new(monitor.stdout.take().context("no pipe")?).lines();
+    let follow = || {
+        for (number, line) in (0..).zip(lines) {
+            let line = line?;
+            println!("   {line}");
+            if line.contains("ALERT") {
+                return Ok(());
+            }
+            if (1..=FLOOD_SECONDS + 1).contains(&number) && line.contains(':') {
+                let forged = |n| {
+                    SocketAddrV4::new(Ipv4Addr::from_bits(0xc612_0000 + number * SYNS + n), 1024)
+                };
+                let syn = |n| {
+                    traffic::ipv4_frame(
+                        INGRESS_MAC,
+                        forged(n),
+                        VICTIM,
+                        Transport::Tcp,
+                        Segment::Opening,
+                    )
+                };
+                rig.send_all(&(0..SYNS).map(syn).collect::<Result<Vec<_>>>()?, false)?;
+            }
+            interrupt::sleep(Duration::ZERO)?;
+        }
+        bail!("the flood was not detected")
+    };
+    let outcome = follow();
+    monitor.kill()?;
+    monitor.wait()?;
+    println!();
+    outcome
 }
 
 fn rate(rig: &Rig) -> Result<f64> {

@@ -3,10 +3,11 @@
 mod containers;
 mod contender;
 mod demo;
-
 mod flannel;
 mod footprint;
+mod host_half;
 mod interrupt;
+mod monitor;
 mod namespace;
 mod offload;
 mod paths;
@@ -36,11 +37,13 @@ enum Command {
     Switch(scenarios::Settings),
     /// Compare real sockets between containers, and time the acceleration of new ones
     Containers(containers::Settings),
+    /// Measure what the monitor and its applications cost, and how well it counts flows
+    Monitor(monitor::Settings),
     /// Measure how much of the host's work a NIC takes over
     Offload(offload::Settings),
     /// Measure the daemon's start, memory and idle load with a full routing table
     Footprint(footprint::Settings),
-    /// A short tour: the plan, the speed-up, and a new route
+    /// A short tour: the plan, the speed-up, a new route, and a flood
     Demo,
 }
 
@@ -63,6 +66,7 @@ fn run(command: Command) -> Result<()> {
         Command::Firewall(settings) => scenarios::run(settings, scenarios::FIREWALL),
         Command::Switch(settings) => scenarios::run(settings, scenarios::SWITCH),
         Command::Containers(settings) => containers::run(&settings),
+        Command::Monitor(settings) => monitor::run(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
         Command::Offload(settings) => offload::run(&settings),
         Command::Demo => demo::run(),

@@ -3,16 +3,13 @@
 //! The tester plays the card on the same core, so the loop's rate does not tell. The kernel's own
 //! timing of the router's program does, less that of a bare redirect, which has the same overhead.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use clap::{Args, value_parser};
-use shunt_host::placement::Hook;
-use shunt_host::{Engine, Options};
 
 use crate::contender::{Contender, Kind};
+use crate::host_half::with_host_half;
 use crate::rig::Rig;
 use crate::summary::Summary;
 use crate::traffic::{Family, Traffic, Transport};
@@ -32,36 +29,12 @@ pub fn run(settings: &Settings) -> Result<()> {
     let (fused, bare) =
         (Contender::new(Kind::SHUNT, PREFIXES)?, Contender::new(Kind::Ceiling, PREFIXES)?);
     let mut split = Rig::new(PREFIXES)?;
-    let options = Options { hook: Hook::Xdp, nic_is_external: true, ..Default::default() };
-    let (ended, (tag_sender, tag)) = (AtomicBool::new(false), std::sync::mpsc::channel());
-    let router = split.router.clone();
-
-    thread::scope(|scope| {
-        let daemon = scope.spawn(|| router.enter(|| serve(options, tag_sender, &ended)));
-        let measured =
-            tag.recv().map_err(Into::into).and_then(|tag| split.play_nic(tag)).and_then(|()| {
-                [Family::Ipv4, Family::Ipv6].into_iter().try_for_each(|family| {
-                    compare(&fused.rig, &split, &bare.rig, family, settings.rounds)
-                })
-            });
-        ended.store(true, Ordering::Relaxed);
-        daemon.join().map_err(|_| anyhow!("the engine panicked"))?.and(measured)
+    with_host_half(&split.router.clone(), None, |card| {
+        split.play_nic(card.tag)?;
+        [Family::Ipv4, Family::Ipv6]
+            .into_iter()
+            .try_for_each(|family| compare(&fused.rig, &split, &bare.rig, family, settings.rounds))
     })
-}
-
-/// The daemon's loop, for the host's half alone.
-fn serve(options: Options, tag: std::sync::mpsc::Sender<u32>, ended: &AtomicBool) -> Result<()> {
-    let mut engine = Engine::prepare(options)?;
-    engine.deploy()?;
-    tag.send(engine.prefix_tag())?;
-    while !ended.load(Ordering::Relaxed) {
-        thread::sleep(engine.patience());
-        engine.step()?;
-    }
-    let interfaces = engine.status()?.interfaces.into_iter();
-    let (fast, slow) = interfaces.fold((0, 0), |sum, one| (sum.0 + one.fast, sum.1 + one.slow));
-    ensure!(slow * 100 <= fast, "{slow} packets with a prefix went to Linux, and {fast} did not");
-    Ok(())
 }
 
 fn compare(fused: &Rig, split: &Rig, bare: &Rig, family: Family, rounds: u32) -> Result<()> {
@@ -95,10 +68,6 @@ fn compare(fused: &Rig, split: &Rig, bare: &Rig, family: Family, rounds: u32) ->
     Ok(())
 }
 
-/// In nanoseconds a packet.
 fn program_time(rig: &Rig, traffic: &Traffic) -> Result<f64> {
-    let (runs_before, time_before) = rig.router_program()?.runs;
-    rig.measure(traffic, TURN)?;
-    let (runs, time) = rig.router_program()?.runs;
-    Ok((time - time_before).as_nanos() as f64 / (runs - runs_before) as f64)
+    rig.program_time(|| rig.measure(traffic, TURN).map(drop))
 }

@@ -26,14 +26,15 @@ impl Paths {
     }
 
     pub fn of_all<'a>(mut nodes: impl Iterator<Item = &'a Namespace>) -> Result<Self> {
-        nodes.try_fold(Self::default(), |all, node| {
-            let Self { fast, slow, dropped } = Self::read(node)?;
-            Ok(Self {
-                fast: all.fast + fast,
-                slow: all.slow + slow,
-                dropped: all.dropped + dropped,
-            })
-        })
+        nodes.try_fold(Self::default(), |all, node| Ok(all.plus(Self::read(node)?)))
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            fast: self.fast + other.fast,
+            slow: self.slow + other.slow,
+            dropped: self.dropped + other.dropped,
+        }
     }
 
     pub fn since(self, earlier: Self) -> Self {

@@ -48,6 +48,8 @@ pub fn loop_cpu() -> usize {
 pub struct Rig {
     pub router: Namespace,
     tester: Namespace,
+    /// What receives the frames in the tester.
+    pub turnaround: Program,
     fill_loop: Program,
     send_one: Program,
     send_reply: Program,
@@ -85,7 +87,7 @@ impl Rig {
         // Plain Linux then gets its frames in batches, as from a NIC.
         router.run("ethtool", "-K in0 gro on")?;
 
-        let Loaded { programs: [_, fill_loop, send_one, send_reply], maps } = attach(
+        let Loaded { programs: [turnaround, fill_loop, send_one, send_reply], maps } = attach(
             &tester,
             ["tester", "fill_loop", "send_one", "send_reply"],
             SECOND,
@@ -97,6 +99,7 @@ impl Rig {
         Ok(Self {
             router,
             tester,
+            turnaround,
             fill_loop,
             send_one,
             send_reply,
@@ -113,6 +116,16 @@ impl Rig {
         attach(&self.router, ["bare_redirect"], FIRST, SECOND, None).map(drop)
     }
 
+    /// Has `program` receive the frames in the router, in place of any other.
+    pub fn receive_with(&self, program: &Program) -> Result<()> {
+        self.router.enter(|| put_on(FIRST, program))
+    }
+
+    /// The same in the tester. It must end in [`Self::turnaround`].
+    pub fn turn_around_with(&self, program: &Program) -> Result<()> {
+        self.tester.enter(|| put_on(SECOND, program))
+    }
+
     /// Has the tester run the NIC stages on each frame that it sends.
     pub fn play_nic(&mut self, tag: u32) -> Result<()> {
         let maps = attach(&self.tester, ["tester"], SECOND, FIRST, Some(tag))?.maps;
@@ -121,8 +134,16 @@ impl Rig {
         Ok(())
     }
 
+    /// What the router's program takes for the frames of `send`, in nanoseconds each.
+    pub fn program_time(&self, send: impl FnOnce() -> Result<()>) -> Result<f64> {
+        let (runs_before, time_before) = self.router_program()?.runs;
+        send()?;
+        let (runs, time) = self.router_program()?.runs;
+        Ok((time - time_before).as_nanos() as f64 / (runs - runs_before) as f64)
+    }
+
     /// The XDP program that receives the frames in the router, with its statistics as of now.
-    pub fn router_program(&self) -> Result<Program> {
+    fn router_program(&self) -> Result<Program> {
         let any_fd = self.fill_loop.as_fd();
         let id = self
             .router
@@ -153,6 +174,24 @@ impl Rig {
         Ok(tally.seen - tally.wrong)
     }
 
+    /// Runs the loop until every flow has come through.
+    pub fn deliver_each_flow(&self, traffic: &Traffic) -> Result<()> {
+        self.start(traffic, traffic.flows.into())?;
+        let patience = DRAIN_LIMIT + Duration::from_micros(10) * traffic.flows;
+        let removed = self.await_removal(abi::FRAMES_IN_LOOP.into(), patience).removed;
+        self.stop();
+        ensure!(
+            removed == u64::from(abi::FRAMES_IN_LOOP),
+            "the loop did not get through its flows"
+        );
+        interrupt::sleep(Duration::ZERO)
+    }
+
+    /// Sends a loopful of each frame, or else one, while the loop stands still.
+    pub fn send_all(&self, frames: &[impl AsRef<[u8]> + Sync], loopfuls: bool) -> Result<()> {
+        self.inject(if loopfuls { &self.fill_loop } else { &self.send_one }, frames)
+    }
+
     /// The frames that were in the loop when it last stopped, as they came from the router.
     pub fn last_loopful(&self) -> impl Iterator<Item = Frame> {
         (0..abi::FRAMES_IN_LOOP as usize).map(|index| self.specimens.load(index).frame)
@@ -161,14 +200,14 @@ impl Rig {
     /// Sends one frame while the loop stands still, and returns what comes through in time.
     pub fn send(&self, frame: &Frame, patience: Duration) -> Result<Option<Frame>> {
         self.tally.store(0, &Zeroable::zeroed());
-        self.inject(&self.send_one, frame)?;
+        self.inject(&self.send_one, &[frame])?;
         let arrived = self.await_removal(1, patience).removed > 0;
         Ok(arrived.then(|| self.specimens.load(0).frame))
     }
 
     /// Sends one frame against the loop's direction.
     pub fn reply(&self, frame: &Frame) -> Result<()> {
-        self.inject(&self.send_reply, frame)
+        self.inject(&self.send_reply, &[frame])
     }
 
     fn start(&self, traffic: &Traffic, budget: u64) -> Result<()> {
@@ -180,16 +219,16 @@ impl Rig {
         let expected_ttl = ttl.into();
         self.orders
             .store(0, &abi::orders { budget, frame, flows, prefixes, expected_mac, expected_ttl });
-        self.inject(&self.fill_loop, &frame)
+        self.inject(&self.fill_loop, &[frame])
     }
 
-    fn inject(&self, program: &Program, frame: &Frame) -> Result<()> {
+    fn inject(&self, program: &Program, frames: &[impl AsRef<[u8]> + Sync]) -> Result<()> {
         self.tester.enter(|| {
             // The loop stays on the CPU that starts it.
             let mut cpus = CpuSet::new();
             cpus.set(loop_cpu());
             sched_setaffinity(None, &cpus)?;
-            Ok(program.run(frame, None).map(drop)?)
+            Ok(frames.iter().try_for_each(|frame| program.run(frame.as_ref(), None).map(drop))?)
         })
     }
 
@@ -216,15 +255,18 @@ fn attach<const N: usize>(
     prefix_tag: Option<u32>,
 ) -> Result<Loaded<N>> {
     namespace.enter(|| {
-        let hash_key = std::array::from_fn(|word| 0x9e37_79b9u32.wrapping_mul(word as u32 + 1));
         let knobs = Firmware { hash: true, count: true, ..Default::default() }
-            .knobs(&Secrets { tag: prefix_tag.unwrap_or(0), hash_key })
+            .knobs(&Secrets::fixed(prefix_tag.unwrap_or(0)))
             .with(abi::KNOB_PLAY_NIC, prefix_tag.is_some())
             .with(abi::KNOB_INJECT_IFINDEX, egress)
             .with(abi::KNOB_REPLY_IFINDEX, ingress);
         let loaded = Loader::new(OBJECT, &knobs).load(names)?;
         loaded.maps.table("way_out")?.set(&0u32, &egress)?;
-        Xdp::new(loaded.programs[0].as_fd()).attach(ingress as i32, XdpFlags::DRV_MODE)?;
+        put_on(ingress, &loaded.programs[0])?;
         Ok(loaded)
     })
+}
+
+fn put_on(ifindex: u32, program: &Program) -> Result<()> {
+    Ok(Xdp::new(program.as_fd()).attach(ifindex as i32, XdpFlags::DRV_MODE)?)
 }

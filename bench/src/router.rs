@@ -11,12 +11,11 @@ use serde::Serialize;
 
 use crate::contender::{Contender, Kind};
 use crate::paths::{MIN_FAST_SHARE, Paths};
-use crate::summary::Summary;
+use crate::summary::{Summary, shrunk};
 use crate::traffic::{Family, MAX_PREFIXES, Traffic, Transport};
 
-/// shunt's target, in times Linux. It assumes this ceiling, and shrinks with a lower one.
+/// shunt's target, in times Linux.
 const TARGET: f64 = 2.5;
-const ASSUMED_CEILING: f64 = 5.0;
 
 #[derive(Args)]
 pub struct Settings {
@@ -114,7 +113,7 @@ fn compare(contenders: &[Contender], family: Family, settings: &Settings) -> Res
         times_linux: ratio(contender.kind, Kind::Linux),
         share_of_ceiling: ratio(contender.kind, Kind::Ceiling).median,
     };
-    let target = TARGET * (ratio(Kind::Ceiling, Kind::Linux).median / ASSUMED_CEILING).min(1.0);
+    let target = shrunk(TARGET, ratio(Kind::Ceiling, Kind::Linux).median);
     let met = ratio(Kind::SHUNT, Kind::Linux).median >= target;
     Ok(Outcome { family, prefixes, flows, rows: contenders.iter().map(row).collect(), target, met })
 }

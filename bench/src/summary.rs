@@ -29,6 +29,11 @@ impl std::fmt::Display for Summary {
     }
 }
 
+/// A target against plain routing or bridging assumes a ceiling of five times Linux.
+pub fn shrunk(target: f64, ceiling: f64) -> f64 {
+    target * (ceiling / 5.0).min(1.0)
+}
+
 pub fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }

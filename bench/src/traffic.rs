@@ -76,6 +76,14 @@ pub fn route(family: Family, index: u32) -> String {
 }
 
 impl Traffic {
+    pub const USUAL: Self = Self {
+        family: Family::Ipv4,
+        transport: Transport::Udp,
+        flows: 1024,
+        first_prefix: 0,
+        prefixes: 50,
+    };
+
     /// The first flow's frame, from which the tester derives the others.
     pub fn frame(&self) -> Result<Frame> {
         let (from, to) = self.ends(0);

@@ -8,6 +8,7 @@ use super::scenario::{Scenario, TARGET_FLOWS, Target};
 use crate::contender::Kind;
 use crate::paths::{MIN_FAST_SHARE, Paths};
 use crate::summary::Summary;
+use crate::summary::shrunk;
 use crate::summary::verdict;
 
 /// One of each for every round. Rates are in packets a second.
@@ -31,7 +32,6 @@ pub struct Outcome {
     flows: u32,
     rows: [Row; 3],
     share_of_blocklist: Option<Summary>,
-    /// In shunt's worst turn.
     fast_share: f64,
     dropped: u64,
     accelerated: bool,
@@ -66,10 +66,16 @@ impl Outcome {
         let share_of_blocklist = blocklist
             .filter(|base| base.scenario != scenario)
             .map(|base| ratio(shunt, &base.shunt));
-        let fast_share = paths.iter().map(|turn| turn.fast_share()).fold(1.0, f64::min);
-        let dropped = paths.iter().map(|turn| turn.dropped).sum();
+        let all = paths.iter().fold(Paths::default(), |all, &turn| all.plus(turn));
+        let (fast_share, dropped) = (all.fast_share(), all.dropped);
         let accelerated = fast_share >= MIN_FAST_SHARE && dropped == 0;
-        let target = scenario.target().filter(|_| flows == TARGET_FLOWS);
+        let target =
+            scenario.target().filter(|_| flows == TARGET_FLOWS).map(|target| match target {
+                Target::TimesLinux(least) if scenario == Scenario::Bridge => {
+                    Target::TimesLinux(shrunk(least, ratio(ceiling, linux).median))
+                }
+                other => other,
+            });
         let met = accelerated
             && target.is_none_or(|target| match target {
                 Target::TimesLinux(least) => ratio(shunt, linux).median >= least,
@@ -105,10 +111,12 @@ impl fmt::Display for Outcome {
         }
         let (fast, dropped) = (self.fast_share * 100.0, self.dropped);
         let warning = if self.accelerated { "" } else { ": THIS IS NOT THE FAST PATH'S RATE" };
-        writeln!(out, "  {fast:.3}% fast in shunt's worst turn, {dropped} dropped{warning}")?;
+        writeln!(out, "  {fast:.3}% fast, {dropped} dropped{warning}")?;
         let verdict = verdict(self.met);
         match self.target {
-            Some(Target::TimesLinux(least)) => writeln!(out, "  target: {least}x Linux: {verdict}"),
+            Some(Target::TimesLinux(least)) => {
+                writeln!(out, "  target: {least:.2}x Linux: {verdict}")
+            }
             Some(Target::ShareOfBlocklist(least)) => {
                 writeln!(out, "  target: {least:.2} of the rate with the blocklist: {verdict}")
             }

@@ -1,0 +1,116 @@
+//! The monitor's benchmarks.
+
+mod accuracy;
+mod applications;
+mod overhead;
+mod router;
+mod standalone;
+mod telemetry;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use crate::summary::{Summary, verdict};
+use crate::traffic::Traffic;
+
+const TRAFFIC: Traffic = Traffic::USUAL;
+const PREFIXES: u32 = TRAFFIC.prefixes;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Overhead,
+    Applications,
+    Telemetry,
+    Accuracy,
+}
+
+#[derive(Args)]
+pub struct Settings {
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "overhead,applications,telemetry,accuracy"
+    )]
+    part: Vec<Part>,
+    /// How many turns each contender gets; five times as many for the overhead
+    #[arg(long, default_value_t = 21, value_parser = value_parser!(u32).range(1..=1000))]
+    rounds: u32,
+    /// The length of a turn
+    #[arg(long, default_value_t = 50, value_parser = value_parser!(u64).range(10..=2000))]
+    milliseconds: u64,
+    /// The largest number of flows to count
+    #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u32).range(100..=10_000_000))]
+    flows: u32,
+    /// Also write the results to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+impl Settings {
+    fn turn(&self) -> Duration {
+        Duration::from_millis(self.milliseconds)
+    }
+}
+
+#[derive(Serialize)]
+struct Figure {
+    name: String,
+    value: f64,
+    /// It may be this much at most.
+    target: Option<f64>,
+}
+
+impl Figure {
+    fn plain(name: String, summary: Summary) -> Self {
+        Self { name, value: summary.median, target: None }
+    }
+
+    /// Prints it too.
+    fn percent(name: &str, summary: Summary, target: Option<f64>) -> Self {
+        let figure = Self { name: name.into(), value: summary.median, target };
+        let judged = target.map(|most| format!("  at most {most}%: {}", verdict(figure.is_met())));
+        println!("  {name:58}{summary:>24} %{}", judged.unwrap_or_default());
+        figure
+    }
+
+    fn is_met(&self) -> bool {
+        self.target.is_none_or(|most| self.value <= most)
+    }
+}
+
+/// Each round's samples.
+fn rounds<T>(count: u32, mut round: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    let progress = ProgressBar::new(count.into());
+    let samples = progress.wrap_iter(0..count).map(|_| round()).collect();
+    progress.finish_and_clear();
+    samples
+}
+
+pub fn run(settings: &Settings) -> Result<()> {
+    let mut figures = Vec::new();
+    for part in &settings.part {
+        figures.extend(match part {
+            Part::Overhead => overhead::measure(settings)?,
+            Part::Applications => applications::measure(settings)?,
+            Part::Telemetry => telemetry::measure(settings)?,
+            Part::Accuracy => accuracy::measure(settings)?,
+        });
+        println!();
+    }
+    println!(
+        "Medians and quartiles. A closed loop on one core shows cost per packet, not line rate."
+    );
+    if let Some(path) = &settings.json {
+        fs::write(path, serde_json::to_string_pretty(&figures)? + "\n")
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    ensure!(figures.iter().all(Figure::is_met), "a target was missed");
+    Ok(())
+}
