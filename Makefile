@@ -45,7 +45,7 @@ unit-test: test-tools
 	cargo test --workspace --locked
 
 end-to-end-test: all test-tools
-	$(AS_ROOT) $(VENV)/bin/pytest $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 nfp-check: all guests
 	@scripts/guest.py 6.12 sh -c 'insmod target/guest/6.12/shim/nfp_shim.ko && \
