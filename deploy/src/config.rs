@@ -10,6 +10,8 @@ use shunt_monitor::{Place, Settings, apps};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::text::{decode, read_rules};
+
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -18,10 +20,11 @@ pub struct Config {
     pub offload_drops: bool,
     pub hook: Hook,
     pub monitor: Option<Settings>,
+    pub middlebox: shunt_middlebox::Settings,
 }
 
 impl Config {
-    /// Compiles the applications that it names, whose paths start at its own folder.
+    /// Compiles the applications and reads the rules that it names, whose paths start at its own folder.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || Self::parse(&fs::read(path)?);
         let mut config = read().with_context(|| format!("cannot read {}", path.display()))?;
@@ -30,6 +33,9 @@ impl Config {
                 app.compiled = apps::compile(&path.with_file_name("").join(source))?;
             }
         }
+        let rules =
+            config.middlebox.rules.as_ref().map(|rules| path.with_file_name("").join(rules));
+        config.middlebox.file = rules.as_deref().map(read_rules).transpose()?;
         Ok(config)
     }
 
@@ -41,13 +47,7 @@ impl Config {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        // Windows editors write a byte order mark, and some of them UTF-16.
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            _ => String::from_utf8_lossy(bytes).into_owned(),
-        };
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = decode(bytes);
         let config: Self =
             toml::from_str(&text).map_err(|error| anyhow!("{}", error.to_string().trim_end()))?;
         match config.monitor.as_ref().map(Settings::check) {
@@ -74,10 +74,6 @@ fn line_of(place: &Place, text: &str) -> Result<usize> {
     let found = inside(root.get_ref().get("monitor").context("no [monitor]")?, Some(path));
     let found = index.and_then(|index| found.get_ref().get(index)).unwrap_or(found);
     Ok(text[..inside(found, key).span().start].matches('\n').count() + 1)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod control;
 mod daemon;
 mod output;
 mod packet;
+mod text;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
         Command::Explain { packet, hook, format } => commands::explain(&packet, hook, format),
         Command::Monitor(arguments) => commands::monitor(arguments),
         Command::Replay(arguments) => commands::replay(arguments),
+        Command::Rule { words, format } => commands::rule(&words, format),
         Command::Stop { format } => commands::stop(format),
         Command::Doctor { format } => commands::doctor(format),
     };

@@ -28,6 +28,10 @@ pub fn complain(error: &anyhow::Error) {
     let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
 }
 
+pub fn warn(warning: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", printable(warning));
+}
+
 /// Names come from the kernel, and must not steer the terminal.
 pub fn printable(text: &str) -> String {
     let escape = |c: char| match c {

@@ -104,6 +104,8 @@ enum source_check {
 	SOURCE_CHECK_OFF,
 	SOURCE_CHECK_STRICT,
 	SOURCE_CHECK_LOOSE,
+	/* Off, and with accept_local. */
+	SOURCE_CHECK_ANY,
 };
 
 /*

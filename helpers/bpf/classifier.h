@@ -47,8 +47,7 @@ struct walker {
 
 static __always_inline __u32 current_image(void)
 {
-	__u32 zero = 0;
-	const __u64 *image = bpf_map_lookup_elem(&rule_image, &zero);
+	const __u64 *image = only_entry(&rule_image);
 
 	return image ? READ_ONCE(*image) : 0;
 }

@@ -137,8 +137,8 @@ static __always_inline bool source_is_valid(void *ctx, const struct flow *flow, 
 	struct flow reverse;
 
 	if (kind && *kind == SOURCE_OWN_ADDRESS)
-		return false;
-	if (!kind && check == SOURCE_CHECK_OFF)
+		return check == SOURCE_CHECK_ANY;
+	if (!kind && (check == SOURCE_CHECK_OFF || check == SOURCE_CHECK_ANY))
 		return true;
 
 	reverse.addresses[0] = flow->addresses[0] << 32 | flow->addresses[0] >> 32;

@@ -49,6 +49,7 @@ enum reason {
 	REASON_BRIDGE_PORT,
 	REASON_TUNNEL,
 	REASON_MARKED,
+	REASON_RESHAPED,
 	REASON_COUNT,
 	/* On the fast path, by a rule. */
 	REASON_DROPPED = REASON_COUNT,

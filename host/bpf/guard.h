@@ -22,8 +22,7 @@ static __always_inline __u32 nftables_generation(void)
 /* Comes before any other table is read: the daemon fills those first and publishes here last. */
 static __always_inline enum reason guard(__u64 now, __u32 *epoch)
 {
-	__u32 zero = 0;
-	struct control *control = bpf_map_lookup_elem(&shunt_control, &zero);
+	struct control *control = only_entry(&shunt_control);
 
 	if (unlikely(!control || now >= READ_ONCE(control->lease_end)))
 		return REASON_LEASE_EXPIRED;

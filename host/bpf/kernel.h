@@ -158,6 +158,7 @@ struct task_struct {
 struct sk_buff {
 	struct net_device *dev;
 	__u8 ip_summed : 2;
+	__u8 encapsulation : 1;
 	__u32 vlan_all;
 };
 
@@ -170,3 +171,19 @@ struct veth_xdp_buff {
 };
 
 #pragma clang attribute pop
+
+#define CHECKSUM_PARTIAL 3
+
+static __always_inline bool shows_veth_skb(void)
+{
+	return KNOB(KNOB_KERNEL_CASTS) && bpf_core_field_exists(struct veth_xdp_buff, skb);
+}
+
+/* For the XDP context of a veth; NULL unless the frame is a local sender's. */
+static __always_inline struct sk_buff *skb_from_veth(void *ctx)
+{
+	void *field = bpf_cast_to_kern_ctx(ctx) + bpf_core_field_offset(struct veth_xdp_buff, skb);
+
+	/* veth may be a module, and casts know only the kernel's own types. */
+	return kernel_cast(field, struct sk_buff_list)->next;
+}

@@ -14,12 +14,6 @@ static __always_inline __u64 replace_word(__u32 *place, __u32 word)
 	return change;
 }
 
-/* As csum_replace4(), this never gives 0xffff. */
-static __always_inline __u16 changed_checksum(__u16 checksum, __u64 change)
-{
-	return ~fold_checksum((__u16)~checksum + change + 0xffff);
-}
-
 /* For a packet that connection_find() has accepted, and whose transport header is thus whole. */
 static __always_inline void translate(struct context *ctx, const struct connection *connection,
 				      __u8 family, __u8 protocol)

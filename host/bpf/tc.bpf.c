@@ -2,6 +2,7 @@
 #define context __sk_buff
 #define HOOK HOOK_TC
 
+#include "host/bpf/middlebox.h"
 #include "host/bpf/observe.h"
 #include "host/bpf/stack.h"
 #include "host/bpf/tc/frame.h"
@@ -41,15 +42,18 @@ int shunt_tc(struct __sk_buff *skb)
 {
 	struct packet packet = {.verdict = TC_ACT_UNSPEC};
 	const struct port *port;
-	bool consumed;
+	enum reason reason;
 
 	if (KNOB(KNOB_DRY_RUN))
 		untag(skb);
 	pull_headers(skb);
 	parse(frame_start(skb), frame_end(skb), &packet.prefix);
-	consumed = observe(skb, &packet, (struct selection){});
-	if (unlikely(consumed))
+	if (unlikely(observe(skb, &packet, (struct selection){}))) {
+		reason = REASON_CONSUMED;
 		packet.verdict = TC_ACT_SHOT;
+	} else {
+		reason = pass_middlebox(skb, &packet);
+	}
 
 	port = port_find(skb->ifindex, &packet.slot);
 	packet.stats = port ? port_stats_at(packet.slot) : NULL;
@@ -58,7 +62,7 @@ int shunt_tc(struct __sk_buff *skb)
 		bool foreign = skb->pkt_type == PACKET_OTHERHOST && !port->layer.master &&
 			       !skb->vlan_present;
 
-		port_count(packet.stats, unlikely(consumed)  ? REASON_CONSUMED
+		port_count(packet.stats, unlikely(reason)    ? reason
 					 : unlikely(foreign) ? REASON_OTHER_MAC
 							     : pass_stack(skb, port, &packet));
 	}

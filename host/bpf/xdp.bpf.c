@@ -2,6 +2,7 @@
 #define context xdp_md
 #define HOOK HOOK_XDP
 
+#include "host/bpf/middlebox.h"
 #include "host/bpf/observe.h"
 #include "host/bpf/stack.h"
 #include "host/bpf/xdp/forward.h"
@@ -56,8 +57,11 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	struct selection by_nic = {};
 	const struct port *port;
 
-	if (KNOB(KNOB_STRIP_FORMER) && !is_from_own_card(ctx) && strip_former_prefix(ctx))
-		return XDP_PASS;
+	if (KNOB(KNOB_STRIP_FORMER) && !is_from_own_card(ctx) &&
+	    strip_former_prefix(ctx, &packet.prefix)) {
+		pass_middlebox(ctx, &packet);
+		return packet.verdict;
+	}
 	if (KNOB(KNOB_EMULATE_NIC)) {
 		int verdict = nic_stages(ctx);
 
@@ -74,6 +78,8 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	if (unlikely(observe(ctx, &packet, by_nic))) {
 		reason = REASON_CONSUMED;
 		packet.verdict = XDP_DROP;
+	} else {
+		reason = pass_middlebox(ctx, &packet) ?: reason;
 	}
 
 	port = port_find(ctx->ingress_ifindex, &packet.slot);

@@ -12,6 +12,8 @@ pub enum Error {
     #[error(transparent)]
     Bpf(shunt_loader::Error),
     #[error(transparent)]
+    Middlebox(#[from] shunt_middlebox::Error),
+    #[error(transparent)]
     Monitor(#[from] shunt_monitor::Error),
 }
 

@@ -23,7 +23,7 @@ mod status;
 
 pub use counting::{FastCounts, NamedCount, RuleCount, RuleCounts, Split};
 pub use deploy::{Trace, leftovers, remove_leftovers};
-pub use engine::{Engine, plan};
+pub use engine::{Engine, RuleSummary, plan};
 pub use error::{Error, Result};
 pub use family::{Family, PerFamily};
 pub use graph::Graph;

@@ -116,6 +116,8 @@ reasons! {
         "XDP cannot stand in for this VXLAN device";
     Marked = REASON_MARKED, "marked",
         "the packet arrived with a mark";
+    Reshaped = REASON_RESHAPED, "reshaped",
+        "a middlebox rule has changed its IP version, header length, protocol or fragment fields";
 }
 
 impl fmt::Display for Reason {

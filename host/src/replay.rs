@@ -49,7 +49,8 @@ impl Replay {
         let mut one = CpuSet::new();
         one.set(sched_getcpu());
         sched_setaffinity(None, &one).doing("stay on one CPU")?;
-        let mut programs = Programs::new(&kernel, &Zeroable::zeroed(), secrets, false)?;
+        let mut programs =
+            Programs::new(&kernel, &Zeroable::zeroed(), secrets, &Default::default())?;
         let mut monitor = Monitor::open(&programs.maps, kernel.cpus, &secrets)?;
         monitor.apply(Settings { enabled: true, ..settings }, |linkage| programs.link(linkage))?;
         let Monitoring { telemetry, linkage, .. } =

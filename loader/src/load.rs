@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use bytemuck::Pod;
 use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel};
 
+use crate::inner::by_id;
 use crate::{Error, Knobs, Program, Result, Ring, SharedArray, Table};
 
 thread_local! {
@@ -18,6 +19,15 @@ thread_local! {
 pub struct Maps(BTreeMap<String, MapHandle>);
 
 impl Maps {
+    /// Each with the name that it must have. Needs `CAP_SYS_ADMIN`.
+    pub fn from_ids(ids: &[(String, u32)]) -> Result<Self> {
+        let open = |(name, id): &(String, u32)| match by_id(*id)? {
+            map if map.name() == name.as_str() => Ok((name.clone(), map)),
+            _ => Err(Error::Object(format!("map {id} is not {name}"))),
+        };
+        ids.iter().map(open).collect::<Result<_>>().map(Self)
+    }
+
     pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
         Table::new(self.duplicate(name)?)
     }

@@ -3,9 +3,12 @@
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
+use libbpf_rs::libbpf_sys::BPF_F_NO_PREALLOC;
+use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, MapType};
 
-use crate::{Error, Result};
+use crate::{Error, Result, inner};
+
+const BATCH: u32 = 4096;
 
 #[derive(Debug)]
 pub struct Table<K, V> {
@@ -20,6 +23,38 @@ impl<K: Pod, V: Pod> Table<K, V> {
             return Err(Error::Object(format!("map {:?} has another layout", map.name())));
         }
         Ok(Self { map, types: PhantomData })
+    }
+
+    /// Needs `CAP_SYS_ADMIN`.
+    pub fn from_id(id: u32) -> Result<Self> {
+        Self::new(inner::by_id(id)?)
+    }
+
+    /// Its entries take memory only while they exist.
+    pub fn sparse_hash(name: &str, entries: u32) -> Result<Self> {
+        Self::new(inner::create::<K, V>(MapType::Hash, name, entries, BPF_F_NO_PREALLOC)?)
+    }
+
+    pub fn queue(name: &str, entries: u32) -> Result<Self> {
+        Self::new(inner::create::<K, V>(MapType::Queue, name, entries, 0)?)
+    }
+
+    /// Returns only once every program that was running has ended.
+    pub fn insert_into(&self, outer: &Table<u32, u32>, slot: u32) -> Result<()> {
+        inner::insert(&self.map, outer, slot)
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        Self::new(MapHandle::try_from(&self.map).map_err(|e| self.failed(e))?)
+    }
+
+    /// One that comes or goes meanwhile may be missed.
+    pub fn entries(&self) -> Result<impl Iterator<Item = (K, V)>> {
+        let batches = self
+            .map
+            .lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY)
+            .map_err(|e| self.failed(e))?;
+        Ok(batches.map(|(key, value)| (pod_read_unaligned(&key), pod_read_unaligned(&value))))
     }
 
     pub fn capacity(&self) -> usize {

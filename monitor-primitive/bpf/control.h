@@ -20,13 +20,6 @@ struct {
 	__type(value, struct replayed);
 } replayed SEC(".maps");
 
-static __always_inline void *only_entry(void *map)
-{
-	__u32 zero = 0;
-
-	return bpf_map_lookup_elem(map, &zero);
-}
-
 /* `length` is what the hook says. */
 static __always_inline __u64 original_length(__u64 length)
 {

@@ -17,6 +17,8 @@ enum prefix_flag {
 	PREFIX_FRAGMENT = 8,
 	/* The prefix describes the record that the frame carries; see telemetry.h. */
 	PREFIX_TELEMETRY = 16,
+	/* The NIC has applied the one middlebox rule that can match. */
+	PREFIX_REWRITTEN = 32,
 };
 
 /* What the NIC stages learnt about a frame. Every version starts with tag and version. */
@@ -92,6 +94,26 @@ struct block_key {
 	__u32 source[4];
 };
 
+#define NIC_RULES 16384
+
+/* As on the wire. */
+struct nic_key {
+	__u32 source;
+	__u32 destination;
+	__u32 ports;
+	/* In a key the protocol, and then which fields it has. In an action the TOS, and the TTL.
+	 */
+	__u32 rest;
+};
+
+/* The bits of `mask` get those of `value`. */
+struct nic_action {
+	__u64 hits;
+	struct nic_key mask;
+	struct nic_key value;
+	__u64 drops;
+};
+
 #define HASH_KEY_WORDS 10
 
 enum nic_knob {
@@ -107,6 +129,7 @@ enum nic_knob {
 	KNOB_NIC_SEARCHED,
 	/* Their numbers, a byte each from the lowest up. */
 	KNOB_NIC_TABLES,
+	KNOB_NIC_RULES,
 	/* Each the first of TELEMETRY_WORDS. */
 	KNOB_TELEMETRY_VALUE = 0x140,
 	KNOB_TELEMETRY_MASK = 0x160,

@@ -14,6 +14,12 @@ static __always_inline __u16 fold_checksum(__u64 sum)
 	return sum + (sum >> 16);
 }
 
+/* As csum_replace4(), this never gives 0xffff. */
+static __always_inline __u16 changed_checksum(__u16 checksum, __u64 change)
+{
+	return ~fold_checksum((__u16)~checksum + change + 0xffff);
+}
+
 static __always_inline __u16 ipv4_header_sum(const struct iphdr *ip)
 {
 	const __u32 *words = (const __u32 *)ip;

@@ -4,6 +4,7 @@
 #include "nic/bpf/count.h"
 #include "nic/bpf/hash.h"
 #include "nic/bpf/parse.h"
+#include "nic/bpf/rules.h"
 #include "nic/bpf/select.h"
 
 struct {
@@ -37,10 +38,13 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 		return XDP_DROP;
 	if (KNOB(KNOB_NIC_TABLES))
 		policies = search_exact_tables(data, end, &prefix);
+	if (KNOB(KNOB_NIC_RULES) && apply_exact_rules(data, end, &prefix))
+		return XDP_DROP;
 
-	/* The host leaves a frame that has no prefix to Linux. */
+	/* The host leaves a frame that has no prefix to Linux, but would rewrite it again. */
 	if (bpf_xdp_adjust_head(ctx, -(int)sizeof(*front)))
-		return XDP_PASS;
+		return KNOB(KNOB_NIC_RULES) && prefix.flags & PREFIX_REWRITTEN ? XDP_DROP
+									       : XDP_PASS;
 	front = frame_start(ctx);
 	if ((void *)(front + 1) > frame_end(ctx))
 		return XDP_ABORTED;

@@ -12,13 +12,6 @@ struct {
 	__type(value, __u32);
 } selections __weak SEC(".maps");
 
-/* Two halves as the word that they make in memory. */
-static __always_inline __u64 joined(__u32 first, __u32 second)
-{
-	return __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? (__u64)second << 32 | first
-							 : (__u64)first << 32 | second;
-}
-
 /*
  * Unlike the hash it takes a first fragment's ports. It stores whole words, since a processor
  * stalls on reading a word that it has just written in parts.

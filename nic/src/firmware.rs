@@ -61,6 +61,8 @@ pub struct Firmware {
     pub hash: bool,
     pub count: bool,
     pub blocklist: bool,
+    /// The middlebox's exact rules; never with the blocklist.
+    pub rules: bool,
     /// The hash chooses among this many receive queues; 0 leaves the choice to the card.
     pub queues: u32,
     pub telemetry: Option<TelemetryFilter>,
@@ -77,6 +79,7 @@ impl fmt::Display for Firmware {
             (self.count, "count"),
             (self.searched() != 0, "select"),
             (self.blocklist, "blocklist"),
+            (self.rules, "exact-rules"),
             (true, "prefix"),
         ];
         let names: Vec<_> = stages.iter().filter(|stage| stage.0).map(|stage| stage.1).collect();
@@ -94,13 +97,14 @@ impl Firmware {
             TelemetryFilter { versions: abi::PREFIX_IPV4 | abi::PREFIX_IPV6, values, masks };
         let hashes = [(false, 0), (true, 0), (true, 63)].into_iter();
         hashes.flat_map(move |(hash, queues)| {
-            (0..16).map(move |stages| Self {
+            (0..24).map(move |stages| Self {
                 hash,
                 queues,
                 count: stages & 1 != 0,
-                blocklist: stages & 2 != 0,
-                telemetry: (stages & 4 != 0).then_some(filter),
-                tables: if stages & 8 != 0 { [31, 27, 23, 15] } else { [0; _] },
+                blocklist: stages & 8 != 0,
+                rules: stages & 16 != 0,
+                telemetry: (stages & 2 != 0).then_some(filter),
+                tables: if stages & 4 != 0 { [31, 27, 23, 15] } else { [0; _] },
             })
         })
     }
@@ -139,6 +143,7 @@ impl Firmware {
             .with(abi::KNOB_NIC_HASH, self.hash)
             .with(abi::KNOB_NIC_QUEUES, self.queues)
             .with(abi::KNOB_NIC_BLOCKLIST, self.blocklist)
+            .with(abi::KNOB_NIC_RULES, self.rules)
             .with(abi::KNOB_NIC_COUNT, self.count);
         (abi::KNOB_HASH_KEY..).zip(secrets.hash_key).fold(knobs, |all, (id, key)| all.with(id, key))
     }
@@ -153,6 +158,7 @@ mod tests {
         hash: true,
         count: true,
         blocklist: false,
+        rules: false,
         queues: 4,
         telemetry: None,
         tables: [0; _],
@@ -167,7 +173,7 @@ mod tests {
                 report.maps.len(),
                 usize::from(firmware.count)
                     + usize::from(firmware.searched() != 0)
-                    + 2 * usize::from(firmware.blocklist),
+                    + 2 * usize::from(firmware.blocklist || firmware.rules),
                 "{firmware}"
             );
         }

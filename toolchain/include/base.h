@@ -33,6 +33,20 @@
 		knob;                                                                              \
 	})
 
+static __always_inline void *only_entry(void *map)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(map, &zero);
+}
+
+/* Two halves as the word that they make in memory. */
+static __always_inline __u64 joined(__u32 first, __u32 second)
+{
+	return __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? (__u64)second << 32 | first
+							 : (__u64)first << 32 | second;
+}
+
 #define AF_INET 2
 #define AF_INET6 10
 

@@ -14,6 +14,26 @@ use shunt_nic::{PROFILES, Profile};
 
 use crate::config::Config;
 
+const RULE_SYNTAX: &str = "\
+Commands:
+  enable IFACE, disable IFACE    rules apply to what arrives on enabled interfaces
+  add RULE                       the targets apply to each packet that matches
+  add-stateful RULE              a packet that matches opens a connection
+  list, del N, flush
+  show tables [verbose], show connections [verbose]
+  load FILE, save                replace all rules, all or nothing; print them in that form
+
+A rule is matches and then targets:
+  match    [!] FIELD [[== != < <= > >=] VALUE]
+  target   accept | drop [PERCENT] | mod FIELD VALUE | add OPTION [VALUE] | strip [!] OPTION
+           | strip all | map FIELD VALUE[-VALUE] | shuffle FIELD [LOW-HIGH]
+  FIELD    all, in, out, net-proto, ip-saddr, ip6-daddr, udp-dport, tcp-syn, tcp-opt-mss, and so on
+
+Examples:
+  shunt rule add tcp-dport 8000 mod tcp-dport 8443
+  shunt rule add 'tcp-opt-mss > 1400 mod tcp-opt-mss 1400'
+  shunt rule add-stateful ip-saddr 10.1.0.0/16 tcp-syn map ip-saddr 10.9.0.1 shuffle tcp-sport";
+
 /// Makes a Linux router faster with no change to how it is configured.
 #[derive(Parser)]
 #[command(name = "shunt", version)]
@@ -71,6 +91,15 @@ pub enum Command {
     Monitor(monitor::Monitor),
     /// Run a capture through the monitor, and print what it would have shown
     Replay(monitor::Replay),
+    /// Match and rewrite any header field or TCP option, with or without connection state
+    #[command(after_help = RULE_SYNTAX)]
+    Rule {
+        /// A command, as separate words or as one string
+        #[arg(required = true, value_name = "WORD")]
+        words: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Stop the daemon if there is one, and remove everything
     Stop {
         #[command(flatten)]
@@ -122,6 +151,8 @@ impl Setup {
         }
         Ok(Options {
             monitor,
+            middlebox: file.middlebox,
+            rule_journal: Some(crate::control::journal_path()?),
             interfaces: if self.interfaces.is_empty() {
                 file.interfaces
             } else {

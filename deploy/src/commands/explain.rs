@@ -154,10 +154,18 @@ struct Way {
     consumed: bool,
     /// What ended its way through each base chain, in order.
     rules: Vec<Ruling>,
+    /// The middlebox's rules that applied, before any of those.
+    middlebox: Vec<Applied>,
     /// In hexadecimal, as it leaves or as Linux gets it.
     frame: String,
     /// What in the configuration can be behind `reason`.
     obstacles: Vec<Located>,
+}
+
+#[derive(Serialize)]
+struct Applied {
+    number: usize,
+    rule: String,
 }
 
 impl Way {
@@ -189,6 +197,11 @@ impl Way {
             dropped: trace.dropped,
             consumed: trace.consumed,
             rules: trace.rules,
+            middlebox: trace
+                .middlebox
+                .into_iter()
+                .map(|(number, rule)| Applied { number, rule })
+                .collect(),
             frame: hex::encode(trace.frame),
             obstacles,
         })
@@ -196,6 +209,11 @@ impl Way {
 
     fn describe(&self) -> Vec<String> {
         let mut lines = self.verdict();
+        lines.extend(
+            self.middlebox
+                .iter()
+                .map(|Applied { number, rule }| format!("  middlebox rule {number}: {rule}")),
+        );
         lines.extend(self.rules.iter().map(|ruling| format!("  {ruling}")));
         lines
     }
@@ -208,7 +226,9 @@ impl Way {
             return vec!["is dropped on the fast path".into()];
         }
         if let Some(reason) = self.reason {
-            let verdict = format!("goes to Linux untouched ({reason}): {}", reason.meaning());
+            let state =
+                if self.middlebox.is_empty() { "untouched" } else { "as the middlebox leaves it" };
+            let verdict = format!("goes to Linux {state} ({reason}): {}", reason.meaning());
             return [verdict]
                 .into_iter()
                 .chain(self.obstacles.iter().flat_map(Located::lines))

@@ -7,6 +7,7 @@ mod intervals;
 mod monitor;
 mod plan;
 mod replay;
+mod rule;
 mod status;
 mod stop;
 
@@ -19,6 +20,7 @@ pub use explain::explain;
 pub use monitor::monitor;
 pub use plan::plan;
 pub use replay::replay;
+pub use rule::rule;
 pub use status::status;
 pub use stop::stop;
 
@@ -40,8 +42,8 @@ fn daemon() -> Result<Client> {
         [] => bail!(Error::remediable(problem, "shunt run")),
         names => bail!(Error::remediable(
             format!(
-                "{problem}; its programs are still on {}, and pass everything to Linux once \
-                     their lease has ended",
+                "{problem}; its programs are still on {}, and once their lease has ended pass to \
+                 Linux all that no middlebox rule drops",
                 names.join(", ")
             ),
             "shunt run to take them over, or shunt stop to remove them",

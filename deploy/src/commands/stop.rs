@@ -22,7 +22,7 @@ pub fn stop(format: Format) -> Result<()> {
     probe::require_privileges()?;
     let mut stopped = Stopped::default();
     let deadline = Instant::now() + PATIENCE;
-    let _runtime = loop {
+    let runtime = loop {
         if let Some(runtime) = Runtime::claim()? {
             break runtime;
         }
@@ -34,6 +34,7 @@ pub fn stop(format: Format) -> Result<()> {
         thread::sleep(Duration::from_millis(10));
     };
     stopped.detached.extend(shunt_host::remove_leftovers()?);
+    runtime.forget_rules()?;
 
     report(format, &stopped, |stopped| {
         let daemon =

@@ -10,7 +10,7 @@ use shunt_monitor::policy::Policy;
 use shunt_monitor::{Interval, Settings};
 
 pub use client::Client;
-pub use runtime::Runtime;
+pub use runtime::{Runtime, journal_path};
 pub use server::{Call, Server};
 
 use crate::packet::Packet;
@@ -26,8 +26,19 @@ pub enum Request {
     Plan,
     Counters,
     Monitor(MonitorRequest),
+    Rule(RuleRequest),
     Trace(Packet),
     Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleRequest {
+    Change(shunt_middlebox::Change),
+    List,
+    Save,
+    Tables { verbose: bool },
+    Connections { verbose: bool },
 }
 
 /// All but `Watch` and `Rows` are answered with the monitor's state.

@@ -1,4 +1,4 @@
-//! The lock and the socket of one network namespace.
+//! The lock, the socket and the middlebox's rules of one network namespace.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
 
 const DIRECTORY: &str = "/run/shunt";
+const JOURNAL: &str = "rules";
 
 /// Whoever has this may change shunt's programs in the namespace.
 pub struct Runtime {
@@ -24,6 +25,14 @@ impl Runtime {
         let lock = lock(&socket.with_extension("lock"));
         let lock = lock.with_context(|| format!("cannot keep state in {DIRECTORY}"))?;
         Ok(lock.map(|lock| Self { _lock: lock, socket }))
+    }
+
+    pub fn forget_rules(&self) -> Result<()> {
+        let journal = self.socket.with_extension(JOURNAL);
+        match fs::remove_file(&journal) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other.with_context(|| format!("cannot remove {}", journal.display())),
+        }
     }
 
     pub fn listen(&self) -> Result<UnixListener> {
@@ -46,6 +55,10 @@ impl Drop for Runtime {
 pub fn socket_path() -> Result<PathBuf> {
     let cookie = shunt_host::probe::namespace_cookie()?;
     Ok(Path::new(DIRECTORY).join(format!("{cookie}.sock")))
+}
+
+pub fn journal_path() -> Result<PathBuf> {
+    Ok(socket_path()?.with_extension(JOURNAL))
 }
 
 fn lock(path: &Path) -> io::Result<Option<File>> {

@@ -2,6 +2,7 @@
 
 mod alert_hook;
 mod newsroom;
+mod rules;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -53,9 +54,12 @@ pub fn run(options: Options) -> Result<()> {
         Daemon { engine, newsroom, server, interrupted, terminated, named, said: Vec::new() };
 
     match daemon.serve()? {
-        Ending::Leave => info!("Linux forwards everything; `shunt stop` removes the idle programs"),
+        Ending::Leave => info!(
+            "Linux forwards everything; `shunt stop` removes the programs and any middlebox rules"
+        ),
         Ending::Remove(caller) => {
-            let removed = shunt_host::remove_leftovers();
+            let removed = shunt_host::remove_leftovers().map_err(anyhow::Error::from);
+            let removed = removed.and_then(|names| runtime.forget_rules().and(Ok(names)));
             drop(runtime);
             if let Some(replying) = caller.and_then(|caller| caller.reply(removed.as_ref())) {
                 // The reply must be out before the process ends.
@@ -83,6 +87,7 @@ impl Daemon {
     /// Consumes the engine, so the lease has ended when this returns.
     fn serve(mut self) -> Result<Ending> {
         self.announce(None);
+        self.engine.rule_warnings().iter().for_each(|warning| warn!("{}", printable(warning)));
         info!("running; `shunt status` shows the traffic, and Ctrl-C stops");
         loop {
             self.wait()?;
@@ -111,6 +116,10 @@ impl Daemon {
                 Request::Plan => call.reply(engine.sync().map(|()| engine.plan())),
                 Request::Monitor(request) => {
                     self.newsroom.serve(engine, request, call);
+                    continue;
+                }
+                Request::Rule(request) => {
+                    rules::serve(engine, request, call);
                     continue;
                 }
                 Request::Trace(packet) => {

@@ -7,7 +7,7 @@ use crate::abi;
 const PAGE_CELLS: usize = abi::PAGE_CELLS as usize;
 
 pub struct Banks {
-    pages: Table<u32, i32>,
+    pages: Table<u32, u32>,
     first_page: SharedArray<u64>,
 }
 

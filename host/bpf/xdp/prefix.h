@@ -40,22 +40,24 @@ static __always_inline bool strip_prefix(struct xdp_md *ctx, struct prefix *pref
 	return !bpf_xdp_adjust_head(ctx, sizeof(*front));
 }
 
-/* Of any version: only its tag and its size matter, and the frame then goes to Linux. */
-static __always_inline bool strip_former_prefix(struct xdp_md *ctx)
+/* Of any version: only its tag, its size and one flag matter, and the frame then goes to Linux. */
+static __always_inline bool strip_former_prefix(struct xdp_md *ctx, struct prefix *prefix)
 {
-	__u32 *front = frame_start(ctx);
+	const struct prefix *front = frame_start(ctx);
 	__u32 tag;
 
 	if ((void *)(front + 1) > frame_end(ctx))
 		return false;
-	tag = *front;
+	tag = front->tag;
 #pragma nounroll
 	for (__u32 i = 0; i < KNOWN_PREFIXES; i++) {
 		__u32 index = i;
 		const struct known_prefix *known = bpf_map_lookup_elem(&shunt_prefixes, &index);
 
-		if (known && known->size && known->tag == tag)
-			return !bpf_xdp_adjust_head(ctx, known->size);
+		if (!known || !known->size || known->tag != tag)
+			continue;
+		prefix->flags = front->flags & PREFIX_REWRITTEN;
+		return !bpf_xdp_adjust_head(ctx, known->size);
 	}
 	return false;
 }

@@ -10,13 +10,9 @@
 #include "host/bpf/kernel.h"
 #include "host/bpf/packet.h"
 
-#define CHECKSUM_PARTIAL 3
-
 static __always_inline enum reason veth_skb_state(struct xdp_md *ctx)
 {
-	void *field = bpf_cast_to_kern_ctx(ctx) + bpf_core_field_offset(struct veth_xdp_buff, skb);
-	/* veth may be a module, and casts know only the kernel's own types. */
-	struct sk_buff *skb = kernel_cast(field, struct sk_buff_list)->next;
+	struct sk_buff *skb = skb_from_veth(ctx);
 
 	if (likely(!skb))
 		return REASON_FAST;
@@ -79,7 +75,7 @@ checksum_may_be_unfinished(struct xdp_md *ctx, const struct packet *packet, cons
 static __always_inline enum reason veth_check(struct xdp_md *ctx, const struct packet *packet,
 					      const struct flow *flow)
 {
-	if (KNOB(KNOB_KERNEL_CASTS) && bpf_core_field_exists(struct veth_xdp_buff, skb))
+	if (shows_veth_skb())
 		return KNOB(KNOB_DRY_RUN) ? REASON_FAST : veth_skb_state(ctx);
 	return flow && checksum_may_be_unfinished(ctx, packet, flow) ? REASON_CHECKSUM_OFFLOAD
 								     : REASON_FAST;

@@ -171,7 +171,7 @@ impl Attachments {
         let program = (on_tc && is_wanted(link.tc.own().next().is_some()))
             .then(|| programs.get(variant))
             .transpose()?;
-        Ok(match tc::step(link.ifindex, &link.tc, program) {
+        Ok(match tc::step(link.ifindex, &link.tc, program, port.is_policed()) {
             None => Step::None,
             Some(outcome) => outcome.map_or_else(Step::TcRefused, |()| Step::Taken),
         })

@@ -1,8 +1,10 @@
 //! The programs that this deployment has loaded onto cards, and their counters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use shunt_loader::{Loaded, Program};
+use shunt_middlebox::abi::rule_name;
+use shunt_middlebox::{NicRules, NicTable};
 use shunt_monitor::{CardCounters, Counters, Entries, SELECTION_MAP, Selections};
 use shunt_nic::{Firmware, Profile, Secrets};
 
@@ -16,6 +18,7 @@ struct Card {
     counters: Option<CardCounters>,
     blocklist: Option<Blocklist>,
     selections: Option<Selections>,
+    rules: Option<NicTable>,
 }
 
 /// By ifindex. While one program replaces another, a card has both.
@@ -29,6 +32,10 @@ pub struct Cards {
     blocked: Blocked,
     /// What the monitor's tables hold.
     entries: Entries,
+    pub emulated_rules: Option<NicTable>,
+    rules: NicRules,
+    /// What the middlebox has not been told of yet.
+    pub rule_hits: Vec<(rule_name, u64)>,
 }
 
 impl Cards {
@@ -49,6 +56,10 @@ impl Cards {
             if let Some(selections) = &mut selections {
                 selections.replace(&self.entries).map_err(|error| error.to_string())?;
             }
+            let mut rules = NicTable::open(&maps).filter(|_| firmware.rules);
+            if let Some(rules) = &mut rules {
+                rules.fill(&self.rules, &mut self.rule_hits).map_err(|error| error.to_string())?;
+            }
             self.loaded.push((
                 ifindex,
                 Card {
@@ -57,6 +68,7 @@ impl Cards {
                     counters: CardCounters::open(&maps),
                     blocklist: Blocklist::open(&maps),
                     selections,
+                    rules,
                 },
             ));
         }
@@ -67,6 +79,35 @@ impl Cards {
         self.entries.clone_from(entries);
         let mut tables = self.loaded.iter_mut().filter_map(|(_, card)| card.selections.as_mut());
         Ok(tables.try_for_each(|table| table.replace(entries))?)
+    }
+
+    fn rule_tables(&mut self) -> (impl Iterator<Item = &mut NicTable>, &mut Vec<(rule_name, u64)>) {
+        let of_cards = self.loaded.iter_mut().filter_map(|(_, card)| card.rules.as_mut());
+        (of_cards.chain(&mut self.emulated_rules), &mut self.rule_hits)
+    }
+
+    /// Before the host's rules change, which they must not if this fails.
+    pub fn withdraw_rules(&mut self, wanted: &NicRules) -> shunt_middlebox::Result<()> {
+        let (mut tables, hits) = self.rule_tables();
+        tables.try_for_each(|table| table.withdraw(wanted, hits))
+    }
+
+    /// What a card does not take, the host applies.
+    pub fn fill_rules(&mut self, wanted: NicRules) {
+        let (tables, hits) = self.rule_tables();
+        tables.for_each(|table| drop(table.fill(&wanted, hits)));
+        self.rules = wanted;
+    }
+
+    /// Reads the hits, and returns the serials of the rules that are on some card.
+    pub fn collect_rules(&mut self) -> BTreeSet<u32> {
+        let (tables, hits) = self.rule_tables();
+        let mut serials = BTreeSet::new();
+        for table in tables {
+            table.collect(hits);
+            serials.extend(table.serials());
+        }
+        serials
     }
 
     /// Frees what no card runs. The kernel takes a program's id away when its device goes.
@@ -80,6 +121,7 @@ impl Cards {
         if self.loaded.iter().any(|(ifindex, card)| !runs(ifindex, card)) {
             self.collect();
             self.blocked();
+            self.collect_rules();
             self.loaded.retain(|(ifindex, card)| runs(ifindex, card));
         }
     }

@@ -4,13 +4,15 @@ use bytemuck::Zeroable;
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use shunt_helpers::{FdbMirror, Freshness, Hop, NeighbourMirror, RouteMirror};
-use shunt_loader::{Loaded, SharedArray};
+use shunt_loader::{Loaded, Maps, SharedArray};
+use shunt_middlebox::{Middlebox, NicTable};
 use shunt_monitor::{Counters, Monitor, Settings};
 use shunt_nic::{Firmware, Secrets};
 
 use super::CONTROL_MAP;
 use super::attachments::Attachments;
 use super::blocklist::Blocklist;
+use super::cards::Cards;
 use super::connections::Connections;
 use super::mirrors::Mirrors;
 use super::ports::{self, PortTable};
@@ -59,20 +61,24 @@ pub struct Trace {
     pub consumed: bool,
     /// What ended its way through each base chain, in order.
     pub rules: Vec<Ruling>,
+    /// The middlebox's rules that applied, each with its number.
+    #[serde(default)]
+    pub middlebox: Vec<(usize, String)>,
 }
 
 impl Pipeline {
     /// Attaches nothing, and has no lease yet.
     pub fn new(kernel: &Kernel, survey: &abi::survey, options: &Options) -> Result<Self> {
-        let emulates_blocklist = options.offload_drops && options.offload == Offload::Emulated;
+        let emulates = options.offload == Offload::Emulated;
         let mut secrets = Secrets::zeroed();
         getrandom(bytemuck::bytes_of_mut(&mut secrets), GetRandomFlags::empty())
             .doing("get random numbers")?;
-        let programs = Programs::new(kernel, survey, secrets, emulates_blocklist)?;
+        let programs = Programs::new(kernel, survey, secrets, options)?;
         let mut attachments = Attachments::default();
         attachments.may_use_tc = options.hook == Hook::Auto;
         attachments.cards.emulated_blocklist =
-            Blocklist::open(&programs.maps).filter(|_| emulates_blocklist);
+            Blocklist::open(&programs.maps).filter(|_| emulates && options.offload_drops);
+        attachments.cards.emulated_rules = NicTable::open(&programs.maps).filter(|_| emulates);
         Ok(Self {
             ports: PortTable::open(&programs.maps)?,
             routes: RouteMirror::open(&programs.maps)?,
@@ -97,7 +103,7 @@ impl Pipeline {
             Some(Firmware { hash: true, count: true, blocklist: true, ..Default::default() });
         self.programs.get(fused)?;
         let rules = Variant { entry: Entry::Rules, filters: true, tracks: true, ..fused };
-        let stack = Variant { bridges: true, vlans: true, ..rules };
+        let stack = Variant { bridges: true, vlans: true, middlebox: true, ..rules };
         self.programs.get(rules)?;
         self.programs.get(Variant { entry: Entry::Tc, ..stack })?;
         self.programs.get(Variant {
@@ -161,6 +167,15 @@ impl Pipeline {
     /// Notes in `plan` where it fails, and returns whether any hook changed.
     pub fn attach(&mut self, graph: &Graph, plan: &mut Plan) -> Result<bool> {
         self.attachments.apply(graph, plan, &mut self.programs, &self.ports)
+    }
+
+    /// For the programs that are loaded from now on.
+    pub fn use_middlebox(&mut self, maps: &Maps) -> Result<()> {
+        Ok(self.programs.maps.adopt(maps, str::to_owned)?)
+    }
+
+    pub fn cards(&mut self) -> &mut Cards {
+        &mut self.attachments.cards
     }
 
     pub fn prefix_tag(&self) -> u32 {
@@ -254,6 +269,7 @@ impl Pipeline {
         graph: &Graph,
         port: &Port,
         plan: &InterfacePlan,
+        middlebox: &Middlebox,
         frame: &[u8],
     ) -> Result<Trace> {
         let Loaded { programs: [program], maps } =
@@ -272,6 +288,7 @@ impl Pipeline {
             dropped: paths.dropped > 0,
             consumed: paths.consumed > 0,
             rules,
+            middlebox: middlebox.traced(&maps)?,
         };
         if paths.fast == 0 {
             trace.reason = Some(paths.slow.into_keys().next().unwrap_or(Reason::IngressDevice));

@@ -45,6 +45,7 @@ pub fn encode(graph: &Graph, port: &Port) -> abi::port {
             ]) as u8,
             source_check: match routing.source_check {
                 SourceCheck::Off => shunt_helpers::abi::SOURCE_CHECK_OFF,
+                SourceCheck::Any => shunt_helpers::abi::SOURCE_CHECK_ANY,
                 SourceCheck::Strict => shunt_helpers::abi::SOURCE_CHECK_STRICT,
                 SourceCheck::Loose => shunt_helpers::abi::SOURCE_CHECK_LOOSE,
             } as u8,

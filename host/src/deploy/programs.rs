@@ -10,15 +10,18 @@ use shunt_nic::{Firmware, Secrets};
 use super::blocklist;
 use super::linked::Linked;
 use super::variant::{Constants, Entry, Variant};
+use crate::placement::Offload;
 use crate::probe::Kernel;
-use crate::{PerFamily, Result, abi};
+use crate::{Options, PerFamily, Result, abi};
 
 const ARRIVAL_MAP: &str = "arrivals";
 const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
 const DECISION_MAP: &str = "decisions";
 /// The maps that packets write to.
-const WRITTEN_MAPS: [&str; 10] = [
+const WRITTEN_MAPS: [&str; 12] = [
+    "box_work",
+    shunt_middlebox::TRACE_MAP,
     "host_counters",
     "nic_counters",
     "sketch",
@@ -49,7 +52,7 @@ impl Programs {
         kernel: &Kernel,
         survey: &abi::survey,
         secrets: Secrets,
-        emulates_blocklist: bool,
+        options: &Options,
     ) -> Result<Self> {
         let constants = Constants {
             secrets,
@@ -60,7 +63,7 @@ impl Programs {
             hz: kernel.hz,
             cpus: kernel.cpus,
         };
-        let variant = Variant::default();
+        let (variant, emulates) = (Variant::default(), options.offload == Offload::Emulated);
         let plain = Linked::default();
         let maps = Loader::new(
             plain.object(variant.entry),
@@ -68,9 +71,11 @@ impl Programs {
         )
         .resize(CACHE_MAP, constants.cache_pairs(variant))
         .resize(ARRIVAL_MAP, 1)
+        .resize(shunt_middlebox::FRAGMENT_MAP, 1)
+        .resize(shunt_middlebox::NIC_RULE_MAP, if emulates { shunt_nic::abi::NIC_RULES } else { 1 })
         .resize(
             blocklist::ENTRY_MAP,
-            if emulates_blocklist { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
+            if emulates && options.offload_drops { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
         )
         .load([])?
         .maps;
@@ -184,8 +189,12 @@ impl Programs {
     /// The same program on the same tables, but with counters and a cache of its own.
     pub fn dry_run(&self, variant: Variant) -> Result<Loaded<1>> {
         // A test run starts on the host, so the NIC's part must too.
-        // Without the blocklist the filter drops the same, and names the rule.
-        let firmware = variant.firmware.map(|firmware| Firmware { blocklist: false, ..firmware });
+        // Without the NIC's rules the host does the same, and names the rule.
+        let firmware = variant.firmware.map(|firmware| Firmware {
+            blocklist: false,
+            rules: false,
+            ..firmware
+        });
         let variant = Variant {
             dry_run: true,
             emulated: firmware.is_some() && variant.entry != Entry::Tc,

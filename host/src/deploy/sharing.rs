@@ -42,8 +42,10 @@ impl Sharing {
         wanted: Option<Variant>,
         programs: &Programs,
     ) -> Result<Option<Step>> {
-        // Others' programs would see a prefix.
-        let wanted = wanted.filter(|variant| variant.firmware.is_none() && !variant.strips_former);
+        // Others' programs would see a prefix, and two of ours would rewrite a packet twice.
+        let wanted = wanted.filter(|variant| {
+            variant.firmware.is_none() && !variant.strips_former && !variant.middlebox
+        });
         let has_dispatcher = link.xdp.as_ref().is_some_and(|program| program.members.is_some());
         let makes_one = self.possible && link.xdp.is_none() && wanted.is_some();
         if !(has_dispatcher || makes_one) {

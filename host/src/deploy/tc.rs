@@ -23,13 +23,21 @@ const TCA_BPF_FD: u16 = 6;
 const TCA_BPF_FLAGS: u16 = 8;
 const DIRECT_ACTION: u32 = 1;
 
-/// One step toward having just `wanted` on the hook; `None` if that is so.
-pub fn step(ifindex: u32, tc: &TrafficControl, wanted: Option<&Program>) -> Option<io::Result<()>> {
+/// One step toward having just `wanted` on the hook; `None` if that is so. A program that `stays` is
+/// not moved behind others, since packets would pass meanwhile.
+pub fn step(
+    ifindex: u32,
+    tc: &TrafficControl,
+    wanted: Option<&Program>,
+    stays: bool,
+) -> Option<io::Result<()>> {
     let mut own = tc.own();
     match (own.next(), wanted) {
         (None, None) => None,
         (None, Some(program)) => Some(attach(ifindex, tc, program)),
-        (Some((id, found)), Some(program)) if !tc.overtakes() && own.next().is_none() => {
+        (Some((id, found)), Some(program))
+            if (stays || !tc.overtakes()) && own.next().is_none() =>
+        {
             (id != program.id).then(|| replace(ifindex, id, found, program))
         }
         (Some((id, found)), _) => Some(detach(ifindex, id, found)),

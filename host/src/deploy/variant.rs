@@ -1,6 +1,7 @@
 //! Specialisation: from an interface's plan to the constants of its program.
 
 use shunt_loader::Knobs;
+use shunt_middlebox::Machine;
 use shunt_monitor::abi as monitor;
 use shunt_nic::{Firmware, Secrets, TelemetryFilter};
 
@@ -44,6 +45,7 @@ pub struct Variant {
     /// See [`crate::graph::Monitoring::linkage`].
     pub linkage: u32,
     pub replays: bool,
+    pub middlebox: bool,
 }
 
 impl Variant {
@@ -69,6 +71,7 @@ impl Variant {
             tunnel_port: if has(Stage::Decapsulate) { graph.stacks.tunnel_port } else { 0 },
             is_blind: !has(Stage::Sketch),
             is_mirror: has(Stage::Consume),
+            middlebox: has(Stage::Middlebox),
             telemetry: graph.monitoring.telemetry,
             linkage: graph.monitoring.linkage,
             ..Self::default()
@@ -113,7 +116,8 @@ impl Variant {
     pub fn knobs(self, constants: &Constants) -> Knobs {
         let firmware = self.firmware.unwrap_or_default();
         let telemetry = self.telemetry.or(firmware.telemetry).unwrap_or_default();
-        (telemetry.add_to(firmware.knobs(&constants.secrets)))
+        let machine = Machine { hz: constants.hz, cpus: constants.cpus };
+        (machine.knobs(telemetry.add_to(firmware.knobs(&constants.secrets)), self.middlebox))
             .with(
                 abi::KNOB_HOST_TELEMETRY,
                 self.telemetry.is_some() && firmware.telemetry.is_none(),

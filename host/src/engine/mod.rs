@@ -1,11 +1,15 @@
 //! Keeps the deployment in step with the kernel.
 
+mod middlebox;
 mod monitor;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use shunt_middlebox::{Machine, Middlebox};
+
+pub use self::middlebox::RuleSummary;
 use crate::deploy::{Pipeline, Trace};
 use crate::graph::{Monitoring, Wishes};
 use crate::introspect::{Depth, Watcher};
@@ -20,13 +24,24 @@ const SYNC_LIMIT: Duration = Duration::from_secs(20);
 /// Each step in attaching takes a round, and a card can refuse each of its stages in turn.
 const MAX_ROUNDS: usize = 12;
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+/// Why a bridge or a VLAN device has no program.
+const BELOW: &str = "its frames come in by the ports below it";
 
 /// The plan for the configuration as it stands. Changes nothing.
 pub fn plan(options: &Options) -> Result<Plan> {
-    let watcher = read_configuration(&Kernel::probe()?)?;
-    let graph = Graph::rebuild(&watcher.snapshot, None, &wishes(options));
+    let kernel = Kernel::probe()?;
+    let snapshot = &read_configuration(&kernel)?.snapshot;
+    let book = new_middlebox(&kernel, options).foresee(&middlebox::links(snapshot, options))?;
+    let middlebox =
+        middlebox::policing(&book, &middlebox::nic_rules(&book, snapshot, options), options);
+    let graph = Graph::rebuild(snapshot, None, &Wishes { middlebox, ..wishes(options) });
     options.check(&graph)?;
     Ok(Plan::build(&graph, options, &Default::default()))
+}
+
+fn new_middlebox(kernel: &Kernel, options: &Options) -> Middlebox {
+    let machine = Machine { hz: kernel.hz, cpus: kernel.cpus };
+    Middlebox::new(options.middlebox.clone(), options.rule_journal.clone(), machine)
 }
 
 fn wishes(options: &Options) -> Wishes {
@@ -51,6 +66,7 @@ pub struct Engine {
     options: Options,
     watcher: Watcher,
     pipeline: Pipeline,
+    middlebox: Middlebox,
     graph: Graph,
     plan: Plan,
     attaches: bool,
@@ -76,6 +92,7 @@ impl Engine {
         let mut engine = Self {
             wishes: wishes(&options),
             schedule: Default::default(),
+            middlebox: new_middlebox(&kernel, &options),
             options,
             watcher,
             pipeline,
@@ -93,6 +110,12 @@ impl Engine {
         }
         engine.catch_up(Depth::Poll)?;
         engine.options.check(&engine.graph)?;
+        engine.middlebox.restore(&middlebox::links(&engine.watcher.snapshot, &engine.options))?;
+        if engine.middlebox.maps().is_some() {
+            engine.settle_middlebox(None)?;
+            engine.unsettled = true;
+            engine.catch_up(Depth::Poll)?;
+        }
         Ok(engine)
     }
 
@@ -154,6 +177,7 @@ impl Engine {
             self.next_tidying = Instant::now() + TIDY_INTERVAL;
             self.pipeline.collect_from_cards();
             self.pipeline.rules.free_former()?;
+            self.middlebox.sweep()?;
         }
         self.pipeline.connections.hand_over()?;
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };
@@ -224,6 +248,9 @@ impl Engine {
         let refresh = self.watcher.refresh(depth)?;
         let replan = std::mem::take(&mut self.unsettled) || refresh.snapshot_changed;
         if replan {
+            if self.middlebox.maps().is_some() {
+                self.middlebox.follow(&middlebox::links(&self.watcher.snapshot, &self.options))?;
+            }
             self.wishes.refused = self.pipeline.xdp_refusals().collect();
             self.graph = Graph::rebuild(&self.watcher.snapshot, Some(&self.graph), &self.wishes);
             self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
@@ -280,7 +307,7 @@ impl Engine {
         let bridge = self.watcher.snapshot.bridge_of(&port.link).map(|(bridge, _)| bridge);
         let receiver = bridge.unwrap_or(&port.link).mac.unwrap_or_default();
         let sender = self.pipeline.fdb.any_station_behind(port.link.ifindex);
-        self.pipeline.trace(&self.graph, port, plan, &make_frame(receiver, sender))
+        self.pipeline.trace(&self.graph, port, plan, &self.middlebox, &make_frame(receiver, sender))
     }
 }
 
@@ -294,11 +321,7 @@ impl Drop for Engine {
 fn cannot_accelerate(plan: &InterfacePlan) -> Error {
     let why = plan.left_to_linux.as_ref();
     Error::remediable(
-        format!(
-            "cannot accelerate {}: {}",
-            plan.name,
-            why.map_or("its frames come in by the ports below it", |why| &why.detail)
-        ),
+        format!("cannot accelerate {}: {}", plan.name, why.map_or(BELOW, |why| &why.detail)),
         why.and_then(|why| why.remedy.as_deref()).unwrap_or("another interface"),
     )
 }

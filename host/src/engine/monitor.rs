@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::time::{ClockId, clock_gettime};
 use shunt_monitor::{Interval, Moment, Monitor, Settings};
 
-use super::Engine;
+use super::{BELOW, Engine};
 use crate::graph::Monitoring;
 use crate::introspect::procfs;
 use crate::placement::Attach;
@@ -50,11 +50,12 @@ impl Engine {
     pub(super) fn check_mirrors(&self, names: &[String]) -> Result<()> {
         for name in names {
             let plan = &self.plan.interfaces[self.graph.position(name)?];
+            if self.middlebox.book().enabled.contains(name) {
+                let problem = format!("{name} cannot be a mirror port while rules apply there");
+                return Err(Error::remediable(problem, format!("shunt rule disable {name}")));
+            }
             if matches!(plan.attach, Attach::No | Attach::Below | Attach::Failed) {
-                let why = plan
-                    .left_to_linux
-                    .as_ref()
-                    .map_or("its frames come in by the ports below it", |why| &why.detail);
+                let why = plan.left_to_linux.as_ref().map_or(BELOW, |why| &why.detail);
                 let remedy = "a port that shunt plan shows with a hook";
                 return Err(Error::remediable(
                     format!("{name} cannot be a mirror port: {why}"),

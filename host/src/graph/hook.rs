@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use shunt_nic::Profile;
 
-use super::{Monitoring, Obstacle, device};
+use super::{Monitoring, Obstacle, Policing, device};
 use crate::placement::Hook;
 use crate::snapshot::Link;
 use crate::{Family, Reason, Snapshot};
@@ -18,6 +18,7 @@ pub struct Wishes {
     /// The ifindexes of those whose driver has refused XDP.
     pub refused: BTreeSet<u32>,
     pub monitoring: Monitoring,
+    pub middlebox: Policing,
 }
 
 pub struct Chooser<'a> {
@@ -46,6 +47,9 @@ impl<'a> Chooser<'a> {
 
     /// `None` for a link that takes no program. With `auto`, also why TC was chosen.
     pub fn choose(&self, link: &Link) -> (Option<Hook>, Option<Obstacle>) {
+        if let Some(hook) = self.wishes.middlebox.kept_hook(link) {
+            return (Some(hook), None);
+        }
         match self.wishes.hook {
             Hook::Xdp => (link.could_run_xdp().then_some(Hook::Xdp), None),
             _ if !link.could_run_tc() => (None, None),
@@ -61,8 +65,7 @@ impl<'a> Chooser<'a> {
         let assumed = self.wishes.nic.is_some();
         let mut others = self.busy.iter().filter(|other| other.ifindex != link.ifindex);
         let is_virtual = |other: &&&Link| other.kind.is_some() && !(assumed && other.is_veth());
-        let holder =
-            link.xdp.as_ref().filter(|program| !program.is_shunt && program.members.is_none());
+        let holder = link.xdp_holder(!self.wishes.middlebox.covers(link));
         let detail = if link.is_veth() && !assumed {
             "XDP on a veth turns its peer's GSO off, which slows TCP".into()
         } else if !link.could_run_xdp()

@@ -2,6 +2,7 @@
 
 mod device;
 mod hook;
+mod middlebox;
 mod monitoring;
 mod netfilter;
 mod obstacle;
@@ -17,6 +18,7 @@ use shunt_helpers::RouteTables;
 
 use hook::Chooser;
 pub use hook::Wishes;
+pub use middlebox::{Policing, warnings as rule_warnings};
 pub use monitoring::Monitoring;
 pub use obstacle::Obstacle;
 pub use stack::Stacks;
@@ -93,6 +95,8 @@ pub enum SourceCheck {
     Off,
     Strict,
     Loose,
+    /// Not even for the host's own addresses.
+    Any,
 }
 
 impl Graph {
@@ -212,6 +216,10 @@ impl Graph {
 }
 
 impl Port {
+    pub fn is_policed(&self) -> bool {
+        self.stages.contains(&Stage::Middlebox)
+    }
+
     pub fn exit(&self, hook: Hook) -> &[Obstacle] {
         if hook == Hook::Tc { &self.exit_by_tc } else { &self.exit_by_xdp }
     }

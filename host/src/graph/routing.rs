@@ -36,6 +36,7 @@ pub fn checks(snapshot: &Snapshot, tables: &RouteTables, link: &Link, family: Fa
     Routing {
         mtu: conf.mtu.min(link.mtu).min(far_mtu),
         source_check: match conf.rp_filter.max(all.rp_filter) {
+            0 if conf.accept_local || all.accept_local => SourceCheck::Any,
             0 => SourceCheck::Off,
             // __fib_validate_source() is strict for a link without an address.
             mode if mode == 1 || !has_address() => SourceCheck::Strict,

@@ -24,18 +24,36 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
         // A bond's program sees its members' frames.
         let master = port.link.master.and_then(|master| graph.port_of(master));
         let is_seen_above = master.is_some_and(|master| master.hook.is_some());
-        let is_only_watched = idle.is_some() && graph.monitoring.everywhere && !is_seen_above;
+        let is_policed = wishes.middlebox.covers(&port.link);
+        let is_only_watched =
+            idle.is_some() && graph.monitoring.everywhere && !is_seen_above && !is_policed;
         let hook = if is_only_watched && spares_xdp(&port.link, wishes) { Hook::Tc } else { hook };
-        let blocklist = blocklist(snapshot, graph, port);
+        // A rule may change the source that the firewall is to see.
+        let blocklist = if is_policed { Vec::new() } else { blocklist(snapshot, graph, port) };
         let mut stages = graph.monitoring.stages(hook, !blocklist.is_empty());
-        stages.extend(forwarding(snapshot, graph, &above, hook));
+        if is_policed {
+            add_middlebox(&mut stages, wishes.middlebox.has_nic_rules && hook == Hook::Xdp);
+        }
+        if !wishes.middlebox.unnamed.contains(&port.link.name) {
+            stages.extend(forwarding(snapshot, graph, &above, hook, wishes));
+        }
         if Family::ALL.iter().any(|&family| stages.contains(&Stage::route(family))) {
             stages.extend(if hook == Hook::Tc { &by_tc } else { &by_xdp });
         }
         let port = &mut graph.ports[index];
         (port.stages, port.blocklist) = (stages, blocklist);
-        (port.hook, port.idle) = (Some(hook), idle.filter(|_| !is_only_watched));
+        (port.hook, port.idle) = (Some(hook), idle.filter(|_| !is_only_watched && !is_policed));
     }
+}
+
+/// The NIC's rules may overtake the sketch, but applications must see packets as they arrived.
+fn add_middlebox(stages: &mut Vec<Stage>, has_nic_rules: bool) {
+    if has_nic_rules {
+        let sketch = stages.iter().position(|&stage| stage == Stage::Sketch);
+        let place = sketch.filter(|_| !stages.contains(&Stage::Dispatch));
+        stages.insert(place.unwrap_or(stages.len()), Stage::ExactRules);
+    }
+    stages.push(Stage::Middlebox);
 }
 
 /// Attaching XDP resets many NICs, which a look at the traffic must not do.
@@ -51,13 +69,20 @@ fn routes(snapshot: &Snapshot, link: &Link, family: Family) -> bool {
     link.member.is_none() && routing::why_not_forwarding(snapshot, link, family).is_none()
 }
 
-fn forwarding(snapshot: &Snapshot, graph: &Graph, above: &[&Port], hook: Hook) -> Vec<Stage> {
+fn forwarding(
+    snapshot: &Snapshot,
+    graph: &Graph,
+    above: &[&Port],
+    hook: Hook,
+    wishes: &Wishes,
+) -> Vec<Stage> {
     let any = |has: &dyn Fn(&Port) -> bool| above.iter().any(|port| has(port));
-    let unwraps = hook == Hook::Xdp
-        && graph.stacks.tunnel_port != 0
-        && any(&|port| routes(snapshot, &port.link, Family::Ipv4));
     let tunnels =
         || graph.stacks.tables.tunnels.keys().filter_map(|&ifindex| snapshot.link(ifindex));
+    let unwraps = hook == Hook::Xdp
+        && graph.stacks.tunnel_port != 0
+        && any(&|port| routes(snapshot, &port.link, Family::Ipv4))
+        && !tunnels().any(|tunnel| wishes.middlebox.covers(tunnel));
     let routed = |family| {
         any(&|port| routes(snapshot, &port.link, family))
             || (unwraps && tunnels().any(|link| routes(snapshot, link, family)))

@@ -19,6 +19,7 @@ const IPV4_FORWARDING: usize = 0;
 const IPV4_ACCEPT_REDIRECTS: usize = 3;
 const IPV4_SEND_REDIRECTS: usize = 5;
 const IPV4_RP_FILTER: usize = 7;
+const IPV4_ACCEPT_LOCAL: usize = 22;
 const IPV4_IGNORE_LINKDOWN: usize = 28;
 const IPV6_FORWARDING: usize = 0;
 const IPV6_MTU: usize = 2;
@@ -113,6 +114,7 @@ fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Optio
             forwarding: values[IPV4_FORWARDING] != 0,
             mtu,
             rp_filter: values[IPV4_RP_FILTER],
+            accept_local: values[IPV4_ACCEPT_LOCAL] != 0,
             send_redirects: values[IPV4_SEND_REDIRECTS] != 0,
             accept_redirects: values[IPV4_ACCEPT_REDIRECTS] != 0,
             accepts_advertisements: false,
@@ -122,6 +124,7 @@ fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Optio
             forwarding: values[IPV6_FORWARDING] != 0,
             mtu: values[IPV6_MTU],
             rp_filter: 0,
+            accept_local: true,
             send_redirects: true,
             accept_redirects: values[IPV6_ACCEPT_REDIRECTS] != 0,
             skips_dead_links: values[IPV6_IGNORE_LINKDOWN] != 0,

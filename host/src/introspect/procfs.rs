@@ -22,6 +22,7 @@ pub fn sysctls() -> io::Result<Sysctls> {
         // This one always exists, so an unmounted /proc is an error rather than a row of zeros.
         forwarding: fs::read_to_string("/proc/sys/net/ipv4/ip_forward")?.trim() != "0",
         rp_filter: read("ipv4/conf/all/rp_filter")?,
+        accept_local: read("ipv4/conf/all/accept_local")? != 0,
         send_redirects: read("ipv4/conf/all/send_redirects")? != 0,
         accept_redirects: read("ipv4/conf/all/accept_redirects")? != 0,
         skips_dead_links: read("ipv4/conf/all/ignore_routes_with_linkdown")? != 0,

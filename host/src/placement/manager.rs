@@ -47,6 +47,7 @@ impl Nic<'_> {
             hash,
             count: stages.contains(&Stage::Count),
             blocklist: stages.contains(&Stage::Blocklist),
+            rules: stages.contains(&Stage::ExactRules),
             queues: if hash { self.queues } else { 0 },
             telemetry: self.monitoring.telemetry.filter(|_| stages.contains(&Stage::Telemetry)),
             tables: if stages.contains(&Stage::Select) {

@@ -15,7 +15,7 @@ pub use options::{Hook, Offload, Options};
 pub use stage::{Needs, Stage};
 
 use crate::graph::{Obstacle, Port};
-use crate::snapshot::{Layer, Link, XdpProgram};
+use crate::snapshot::Layer;
 use crate::{Family, Graph, Reason, Result};
 
 /// By ifindex: the stages that a card's driver has refused, and its reasons.
@@ -34,7 +34,7 @@ pub struct Plan {
 pub struct InterfacePlan {
     pub name: String,
     pub ifindex: u32,
-    /// It was named, or no interface was.
+    /// It was named, or no interface was, or the middlebox is enabled there.
     pub selected: bool,
     pub attach: Attach,
     /// Why nothing is attached, or what is has no work.
@@ -124,7 +124,7 @@ impl Options {
         self.interfaces.iter().try_for_each(|name| graph.position(name).map(drop))
     }
 
-    fn selects(&self, name: &str) -> bool {
+    pub(crate) fn selects(&self, name: &str) -> bool {
         self.interfaces.is_empty() || self.interfaces.iter().any(|wanted| wanted == name)
     }
 }
@@ -191,7 +191,7 @@ fn plan_port(
         degraded: refused.iter().map(|&(stage, _)| stage).collect(),
         name: port.link.name.clone(),
         ifindex: port.link.ifindex,
-        selected: options.selects(&port.link.name),
+        selected: options.selects(&port.link.name) || port.is_policed(),
         attach,
         left_to_linux,
         offload,
@@ -251,18 +251,10 @@ fn require_card(
     Err((Attach::Failed, Obstacle::new(Reason::IngressDevice, detail).remedy(remedy)))
 }
 
-/// Someone else's program that keeps shunt off the hook.
-fn holder<'a>(link: &'a Link, options: &Options) -> Option<&'a XdpProgram> {
-    let program = link.xdp.as_ref().filter(|program| !program.is_shunt)?;
-    let Some(members) = &program.members else { return Some(program) };
-    // A dispatcher is no place for a prefix, which the others would see.
-    members.iter().find(|member| !member.is_shunt && options.offload == Offload::Emulated)
-}
-
 fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (Attach, Obstacle)> {
     let link = &port.link;
     let because = |detail: &str| Obstacle::new(Reason::IngressDevice, detail);
-    if !options.selects(&link.name) {
+    if !options.selects(&link.name) && !port.is_policed() {
         return Err((Attach::No, because("it was not named")));
     }
     let Some(hook) = port.hook else {
@@ -284,7 +276,9 @@ fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (A
         let why = because(&format!("its driver ({}) offers no native XDP", link.driver.name));
         return Err((Attach::Failed, why));
     }
-    if let Some(other) = holder(link, options).filter(|_| needs_xdp) {
+    // Others in a dispatcher would see a prefix, and there the old program runs beside the new.
+    let shares = options.offload != Offload::Emulated && !port.is_policed();
+    if let Some(other) = link.xdp_holder(shares).filter(|_| needs_xdp) {
         let why =
             because(&format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id));
         let remedy =
@@ -294,7 +288,7 @@ fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (A
     // An idle program would only cost time, and a link that is down may be on its way elsewhere.
     let down = (hook == Hook::Tc && !link.up).then(|| because("it is down"));
     match down.or(port.idle.clone()) {
-        Some(hold) if options.hook == Hook::Auto => Err((Attach::Idle, hold)),
+        Some(hold) if options.hook == Hook::Auto && !port.is_policed() => Err((Attach::Idle, hold)),
         _ => Ok(if hook == Hook::Tc { Attach::Tc } else { Attach::Xdp }),
     }
 }

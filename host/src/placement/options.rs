@@ -20,6 +20,9 @@ pub struct Options {
     pub nic_is_external: bool,
     /// With `None` the default policies are in force only while someone watches.
     pub monitor: Option<shunt_monitor::Settings>,
+    pub middlebox: shunt_middlebox::Settings,
+    /// Where the middlebox's rules are kept for the next daemon.
+    pub rule_journal: Option<std::path::PathBuf>,
 }
 
 macro_rules! choices {

@@ -17,6 +17,8 @@ pub enum Stage {
     Select,
     /// The first drops of the filter, where they go by the exact source.
     Blocklist,
+    /// Those of the middlebox's rules that a NIC can apply by itself.
+    ExactRules,
     /// Added by the capability manager wherever a stage is on the NIC.
     Prefix,
     Sketch,
@@ -24,6 +26,7 @@ pub enum Stage {
     Dispatch,
     /// Drops what a mirror port receives.
     Consume,
+    Middlebox,
     Vlan,
     Bridge,
     Decapsulate,
@@ -69,6 +72,8 @@ impl Stage {
             Self::Consume => "consume",
             Self::Count => "count",
             Self::Blocklist => "blocklist",
+            Self::ExactRules => "exact-rules",
+            Self::Middlebox => "middlebox",
             Self::Prefix => "prefix",
             Self::Sketch => "sketch",
             Self::Conntrack => "conntrack",
@@ -102,7 +107,15 @@ impl Stage {
                 ..reads(&[MapStore, PerCpuMaps, Clock, MapLookup], &[Self::Hash], HEADER_DEPTH)
             },
             Self::Consume => Needs { alters_packet: true, ..reads(&[], &[Self::Sketch], 0) },
-            Self::Blocklist => Needs {
+            Self::Middlebox => Needs {
+                alters_packet: true,
+                ..reads(
+                    &[MapStore, PerCpuMaps, Clock, IngressIfindex, MapLookup, AdjustTail],
+                    &[],
+                    u16::MAX.into(),
+                )
+            },
+            Self::Blocklist | Self::ExactRules => Needs {
                 alters_packet: true,
                 ..reads(&[MapLookup, AtomicAdd], &[Self::Parse], HEADER_DEPTH)
             },

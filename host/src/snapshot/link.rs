@@ -64,6 +64,13 @@ impl Link {
         self.members().filter(|member| member.is_shunt).map(|member| member.id)
     }
 
+    /// Someone else's program that keeps shunt off the hook, if it `shares` one or not.
+    pub fn xdp_holder(&self, shares: bool) -> Option<&XdpProgram> {
+        let program = self.xdp.as_ref().filter(|program| !program.is_shunt)?;
+        let Some(members) = &program.members else { return Some(program) };
+        members.iter().find(|member| !member.is_shunt && !shares)
+    }
+
     pub fn runs_shunt(&self) -> bool {
         self.own_programs()[0].is_some() || self.own_members().next().is_some()
     }
@@ -105,6 +112,7 @@ pub struct Conf {
     pub forwarding: bool,
     pub mtu: u32,
     pub rp_filter: u32,
+    pub accept_local: bool,
     pub send_redirects: bool,
     pub accept_redirects: bool,
     pub accepts_advertisements: bool,

@@ -1,0 +1,20 @@
+/* The middlebox's place in the pipeline: behind the monitor, and before all that Linux would do. */
+#pragma once
+
+#include "host/middlebox/bpf/stage.h"
+
+/* Returns what to count the frame under, unless it goes on to the other stages. */
+static __always_inline enum reason pass_middlebox(struct context *ctx, struct packet *packet)
+{
+	int outcome;
+
+	if (!KNOB(KNOB_MIDDLEBOX) || packet->prefix.flags & PREFIX_REWRITTEN)
+		return REASON_FAST;
+	outcome = box_stage(ctx);
+	if (likely(outcome == BOX_PASSED))
+		return REASON_FAST;
+	if (outcome != BOX_DROPPED)
+		return REASON_RESHAPED;
+	packet->verdict = VERDICT_DROP;
+	return REASON_DROPPED;
+}

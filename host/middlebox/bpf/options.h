@@ -1,0 +1,141 @@
+/* Finds and tests TCP options. */
+#pragma once
+
+#include "host/middlebox/bpf/access.h"
+
+enum option_kind {
+	OPTION_END,
+	OPTION_NOP,
+	OPTION_MSS,
+	OPTION_WINDOW_SCALE,
+	OPTION_SACK_PERMITTED,
+	OPTION_SACK,
+	OPTION_TIMESTAMP = 8,
+};
+
+/* With its options. */
+static __always_inline bool has_whole_header(const struct work *work)
+{
+	return work->header_length <= work->body_length &&
+	       (!(work->facts & FACT_TCP) || work->header_length >= TCP_FIXED_BYTES);
+}
+
+/* 0 for a kind whose length varies. */
+static __always_inline __u32 fixed_length(__u32 kind)
+{
+	const __u64 lengths = 4ull << 4 * OPTION_MSS | 3ull << 4 * OPTION_WINDOW_SCALE |
+			      2ull << 4 * OPTION_SACK_PERMITTED | 10ull << 4 * OPTION_TIMESTAMP;
+
+	return kind < 16 ? lengths >> 4 * kind & 0xf : 0;
+}
+
+/*
+ * As tcp_parse_options(), it stops at a length that it cannot skip, and passes over a wrong one.
+ * Its place is kept in memory, so that each round looks the same to the verifier.
+ */
+__noinline int box_parse_options(void)
+{
+	struct work *work = own_work();
+	volatile __u8 *next;
+
+	if (unlikely(!work))
+		return 0;
+	next = &work->option_offsets[MOST_OPTIONS + 7];
+	*next = TCP_FIXED_BYTES;
+	work->start.option_count = 0;
+#pragma nounroll
+	for (int i = 0; i < OPTION_BYTES; i++) {
+		__u32 end = work->header_length < work->loaded ? work->header_length : work->loaded;
+		__u32 at = *next, kind, length;
+		__u64 count = work->start.option_count;
+
+		if (at >= end)
+			break;
+		kind = BODY(work, __u8, at);
+		if (kind == OPTION_END) {
+			work->facts |= FACT_END_OPTION;
+			break;
+		}
+		if (kind == OPTION_NOP) {
+			work->facts |= FACT_NOP_OPTION;
+			*next = at + 1;
+			continue;
+		}
+		length = BODY(work, __u8, at + 1);
+		barrier_var(count);
+		if (unlikely(length < 2 || at + length > end || count >= MOST_OPTIONS)) {
+			work->facts |= FACT_MALFORMED;
+			work->is_repacked = true;
+			break;
+		}
+		work->facts |= FACT_OPTION;
+		if (unlikely(fixed_length(kind) && fixed_length(kind) != length))
+			work->facts |= FACT_MALFORMED;
+		work->option_offsets[count] = at;
+		work->start.option_count = count + 1;
+		*next = at + length;
+	}
+	return 0;
+}
+
+static __always_inline void read_options(struct context *ctx, struct work *work)
+{
+	work->is_repacked = false;
+	if (unlikely(!has_whole_header(work)))
+		work->facts |= FACT_MALFORMED;
+	if (work->header_length <= TCP_FIXED_BYTES)
+		return;
+	if (unlikely(!reach(ctx, work, work->header_length)))
+		work->start.is_over_limits = true;
+	box_parse_options();
+}
+
+static __always_inline __u32 option_offset(const struct work *work, __u32 index)
+{
+	return ((const __u8 *)work)[offsetof(struct work, option_offsets) + below(index, 32)];
+}
+
+/* Eight bytes of an option's data from `skip` on, with zeros behind its end. */
+static __always_inline __u64 option_data(struct work *work, __u32 at, __u32 skip)
+{
+	return BODY(work, __u64, at + 2 + skip) &
+	       leading_bytes((__s64)BODY(work, __u8, at + 1) - 2 - skip);
+}
+
+__noinline int box_option_ends_with(__u32 at, const struct box_blob *rest)
+{
+	struct work *work = own_work();
+	__u64 difference = 0;
+
+	if (!work || !rest)
+		return false;
+#pragma nounroll
+	for (int i = 0; i < 4; i++)
+		difference |= option_data(work, at, 8 + 8 * i) ^ rest->words[i];
+	return !difference;
+}
+
+/* The number of the first option that passes, from 1; or 0. */
+__noinline int box_find_option(const struct box_check *check, const struct box_blob *rest)
+{
+	struct work *work = own_work();
+
+	if (unlikely(!work || !check))
+		return 0;
+#pragma nounroll
+	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
+		__u32 at = option_offset(work, i);
+		bool is_same;
+
+		if (BODY(work, __u8, at) != check->option_kind)
+			continue;
+		is_same = (!check->option_length ||
+			   BODY(work, __u8, at + 1) == check->option_length) &&
+			  (bpf_be64_to_cpu(option_data(work, at, 0)) & check->mask) - check->low <=
+				  check->span &&
+			  (!check->blob || box_option_ends_with(at, rest));
+		if (is_same != !!(check->flags & CHECK_OTHER_DATA))
+			return i + 1;
+	}
+	return 0;
+}

@@ -1,0 +1,190 @@
+/*
+ * Strips, changes and adds TCP options. Each has a slot while rules edit them. If their lengths
+ * change, the payload moves and the header stays, since an unfinished checksum knows it by its
+ * place.
+ */
+#pragma once
+
+#include "host/middlebox/bpf/options.h"
+#include "host/middlebox/bpf/sums.h"
+
+#define OPTION_WORDS (OPTION_BYTES / 8)
+#define MOST_CHUNKS 64
+
+static __always_inline __u32 padded(__u32 bytes)
+{
+	return (bytes + 3) & ~3;
+}
+
+/* Copies the first `length` of `words` whole words, which is a constant. */
+static __always_inline void overwrite(__u64 *to, const __u64 *from, __s64 length, int words)
+{
+#pragma nounroll
+	for (int i = 0; i < words && length > 0; i++, length -= 8)
+		to[i] ^= (to[i] ^ from[i]) & leading_bytes(length);
+}
+
+static __always_inline bool can_edit_options(const struct work *work)
+{
+	return work->start.wants & RULE_EDITS_OPTIONS && work->facts & FACT_TCP &&
+	       has_whole_header(work);
+}
+
+/* Neither a fragment nor a joined packet can, nor one that is not as long as it says. */
+static __always_inline bool can_resize(struct context *ctx, const struct work *work)
+{
+	__u32 stated = is_ipv4(work) ? bpf_ntohs(work->ipv4.tot_len)
+				     : sizeof(work->ipv6) + bpf_ntohs(work->ipv6.payload_len);
+
+	return !work->start.fragment && !is_segmented(ctx) &&
+	       work->network_offset + stated == work->body_offset + work->body_length;
+}
+
+__noinline int box_take_options(void)
+{
+	struct work *work = own_work();
+
+	if (!work)
+		return 0;
+	work->option_bytes = 0;
+#pragma nounroll
+	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
+		const __u64 *from = &BODY(work, __u64, option_offset(work, i));
+
+		for (int word = 0; word < OPTION_WORDS; word++)
+			work->options[i].words[word] = from[word];
+		work->option_bytes += work->options[i].length;
+	}
+	return 0;
+}
+
+__noinline int box_strip_options(const struct box_blob *kinds)
+{
+	struct work *work = own_work();
+	volatile __u8 *kept;
+
+	if (!work || !kinds)
+		return 0;
+	kept = &work->option_offsets[MOST_OPTIONS + 7];
+	*kept = 0;
+#pragma nounroll
+	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
+		const union option *option = &work->options[i];
+
+		if (kinds->words[option->kind / 64] >> option->kind % 64 & 1) {
+			work->option_bytes -= option->length;
+			work->is_repacked = true;
+		} else {
+			work->options[below((*kept)++, 32)] = *option;
+		}
+	}
+	work->start.option_count = *kept;
+	return 0;
+}
+
+/* Makes `new` the option at `index`, which may be one past the last. */
+__noinline int box_put_option(__u32 index, const union option *new)
+{
+	struct work *work = own_work();
+	union option *slot;
+	__u32 bytes;
+
+	if (!work || !new)
+		return 0;
+	slot = &work->options[below(index, 32)];
+	bytes = work->option_bytes + new->length -
+		(index < work->start.option_count ? slot->length : 0);
+	if (padded(bytes) > work->option_room) {
+		count_event(COUNTER_OPTIONS_LEFT_OUT);
+		return 0;
+	}
+	work->is_repacked |= bytes != work->option_bytes;
+	work->option_bytes = bytes;
+	work->start.option_count += index == work->start.option_count;
+	*slot = *new;
+	if (!work->is_repacked)
+		overwrite(&BODY(work, __u64, option_offset(work, index)), new->words, new->length,
+			  OPTION_WORDS);
+	return 0;
+}
+
+__noinline int box_set_option(const union option *new, int adds)
+{
+	struct work *work = own_work();
+
+	if (!work || !new)
+		return 0;
+#pragma nounroll
+	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
+		if (work->options[i].kind != new->kind)
+			continue;
+		box_put_option(i, new);
+		adds = false;
+	}
+	return adds ? box_put_option(work->start.option_count, new) : 0;
+}
+
+/* Packs the options aside, and leaves zeros in the body. Returns the sum of the packed ones. */
+__noinline int box_pack_options(void)
+{
+	struct work *work = own_work();
+	volatile __u8 *at;
+	__u64 *end;
+
+	if (!work)
+		return 0;
+	at = &work->option_offsets[MOST_OPTIONS + 7];
+	*at = 0;
+#pragma nounroll
+	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
+		*(union option *)&work->packed[below(*at, 64)] = work->options[i];
+		*at += work->options[i].length;
+	}
+	end = (__u64 *)&work->packed[below(*at, 64)];
+	for (int i = 0; i < OPTION_WORDS; i++)
+		end[i] = 0;
+	overwrite((__u64 *)&work->body[TCP_FIXED_BYTES], end, work->header_length - TCP_FIXED_BYTES,
+		  OPTION_WORDS);
+	return fold_checksum(sum_words(work->packed, OPTION_WORDS));
+}
+
+/* Of the payload's chunk `number`, counted from the end that it moves toward. */
+__noinline int box_move_chunk(struct context *ctx, __u32 number, int growth)
+{
+	struct work *work = own_work();
+	__u32 payload, done, length, from;
+
+	if (!work)
+		return false;
+	payload = work->body_length - work->header_length;
+	done = number * sizeof(work->chunk);
+	length = payload - done < sizeof(work->chunk) ? payload - done : sizeof(work->chunk);
+	from = work->body_offset + work->header_length +
+	       (growth > 0 ? payload - done - length : done);
+	return load_some(ctx, from, work->chunk, length, sizeof(work->chunk)) &&
+	       store_some(ctx, from + growth, work->chunk, length, sizeof(work->chunk));
+}
+
+/* Returns whether the frame has the packed options now. */
+__noinline int box_store_options(struct context *ctx, int growth)
+{
+	struct work *work = own_work();
+	__u32 length;
+
+	if (!work)
+		return false;
+	if (growth > 0 && !resize_frame(ctx, work->body_offset + work->body_length + growth))
+		return false;
+#pragma nounroll
+	for (__u32 i = 0; growth && i < MOST_CHUNKS; i++) {
+		if (i * sizeof(work->chunk) >= work->body_length - work->header_length)
+			break;
+		if (!box_move_chunk(ctx, i, growth))
+			return false;
+	}
+	if (growth < 0 && !resize_frame(ctx, work->body_offset + work->body_length + growth))
+		return false;
+	length = work->header_length - TCP_FIXED_BYTES + growth;
+	return !length || store_some(ctx, work->body_offset + TCP_FIXED_BYTES, work->packed, length,
+				     OPTION_BYTES);
+}
