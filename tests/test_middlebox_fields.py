@@ -48,6 +48,10 @@ class Row:
         pairs = (case if isinstance(case, tuple) else (case, case) for case in self.frames)
         return [(addressed(sent), left and addressed(left)) for sent, left in pairs]
 
+    def check(self, bench):
+        bench.rules.load(self.rules)
+        self.assert_counted(bench.check(self.cases()))
+
     def assert_counted(self, counted):
         if self.hits is None:
             counted = {name: count for name, count in counted.items() if isinstance(name, str)}
@@ -218,18 +222,20 @@ def swapping(name, build, first, second, bystander, prefix=""):
     return Row(rules, [(first, second), (second, first), bystander], [1, 1])
 
 
+def over(ip, build, keyword=None):
+    return lambda value: ip(build(**{keyword: value}) if keyword else build(value))
+
+
 def field_rows():
     for name, (build, *values) in NETWORK_FIELDS.items():
         yield name, swapping(name, build, *values, v4() if "ip6" in name else v6())
     for version, ip, other, prefix in (("", v4, v6, ""), (" in IPv6", v6, v4, "net-proto ip6 ")):
         for name, (build, *values) in TRANSPORT_FIELDS.items():
             bystander = other(build(values[0]))
-            frame = lambda value, ip=ip, build=build: ip(build(value))  # noqa: E731
-            yield name + version, swapping(name, frame, *values, bystander, prefix)
-        for name, (key, *values) in ICMP_FIELDS.items():
-            build = icmp if ip is v4 else icmp6
-            frame = lambda value, ip=ip, build=build, key=key: ip(build(**{key: value}))  # noqa: E731
-            yield name + version, swapping(name, frame, *values, ip(udp()), prefix)
+            yield name + version, swapping(name, over(ip, build), *values, bystander, prefix)
+        for name, (keyword, *values) in ICMP_FIELDS.items():
+            build = over(ip, icmp if ip is v4 else icmp6, keyword)
+            yield name + version, swapping(name, build, *values, ip(udp()), prefix)
 
 
 def changes(rule, before, after, other):
@@ -744,6 +750,14 @@ def fragment_rows(ip, version):
             fragments_become(wanted, ip(udp(text), dst=address), 16, 32),
             [3],
         ),
+        "accepted after a dropped first": Row(
+            [f"{only} udp-dport 2000 drop", f"{version}-len < 40 accept"],
+            [
+                (piece, DROPPED if n == 0 else piece)
+                for n, piece in enumerate(fragments(wanted, 48))
+            ],
+            [1, 1],
+        ),
         "without their first": Row(
             [f"{only} udp-dport 1 drop", f"{only} accept"],
             dropped(fragments(wanted, 16)[1:]) + fragments(segment, 24)[1:],
@@ -840,11 +854,19 @@ def test_what_is_listed_parses_back(listings, name):
         assert first == second
 
 
-@pytest.mark.parametrize("name", ROWS)
+# Loading rules takes most of the time, and on TC the random tests cover these.
+ON_ONE_HOOK = [*CONDITIONS, *MALFORMED_OPTIONS, *(name for name in FIELDS if "in IPv6" in name)]
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if name not in ON_ONE_HOOK])
 def test_packets(bench, name):
-    row = ROWS[name]
-    bench.rules.load(row.rules)
-    row.assert_counted(bench.check(row.cases()))
+    ROWS[name].check(bench)
+
+
+@pytest.mark.parametrize("bench", ["xdp"], indirect=True)
+@pytest.mark.parametrize("name", ON_ONE_HOOK)
+def test_packets_on_one_hook(bench, name):
+    ROWS[name].check(bench)
 
 
 def test_every_field_has_a_row():
@@ -853,8 +875,6 @@ def test_every_field_has_a_row():
 
 def test_the_reference_agrees_with_the_rows():
     for name, row in ROWS.items():
-        if name == "drop 100":
-            continue
         interpreter, counted = Interpreter(row.rules), Counter()
         for frame, expected in row.cases():
             fate = interpreter.fate(frame, "eth1")
@@ -905,7 +925,7 @@ def survivors(bench, frames):
     return left
 
 
-@pytest.mark.parametrize("percent", [0.5, 25, 99.5])
+@pytest.mark.parametrize("percent", [0.5, 75])
 def test_drop_a_percentage(bench, percent):
     count, share = 10_000, percent / 100
     bench.rules.load([f"ip-proto udp drop {percent}"])

@@ -78,7 +78,8 @@ def match(words):
 def target(words):
     verb = words.popleft()
     if verb in ("accept", "drop"):
-        assert not words, "chance has no reference"
+        assert list(words) in ([], ["100"]), "chance has no reference"
+        words.clear()
         return Term(verb=verb)
     term = subject(words)
     term.verb = verb
