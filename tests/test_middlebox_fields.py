@@ -619,6 +619,9 @@ TARGETS = {
             for data in (b"", bytes(20))
         ),
     ),
+    "mod to a length that does not fit": rewrites(
+        "all mod tcp-opt 99 x010203", syn(LONG + option(99)), options_left_out=1
+    ),
     "strip, then add": Row(
         ["all strip all", "tcp-opt-mss add tcp-opt-sackp"], [(syn(LONG + MSS), syn(SACKP))], [1, 1]
     ),
@@ -663,6 +666,14 @@ MALFORMED_OPTIONS = {
     "a wrong data offset keeps targets off options and payload": rewrites(
         "all strip all add tcp-opt-sackp mod tcp-payload x00 mod tcp-win 1",
         *((syn(MSS, dataofs=n), syn(MSS, dataofs=n, window=1)) for n in (4, 15)),
+    ),
+    "an option of the wrong length has no value": Row(
+        ["tcp-opt-mss != 7 mod tcp-win 1", "tcp-opt-mss mod tcp-opt-mss 1460"],
+        [(syn(option(2, b"\5") + SACKP), syn(MSS + SACKP))],
+        [0, 1],
+    ),
+    "an option of the wrong length grows": rewrites(
+        "all mod tcp-opt-wscale 7", (syn(TIMESTAMP + option(3)), syn(TIMESTAMP + WSCALE))
     ),
     "a wrong length can be skipped": rewrites(
         "tcp-opt-sackp mod tcp-win 1",

@@ -194,7 +194,9 @@ def test_linux_routes_the_rewritten_frame(routers, seed):
     assert_telling(prediction)
 
 
-@pytest.mark.guest
+@pytest.mark.parametrize(
+    "routers", [pytest.param("xdp", marks=pytest.mark.guest), "tc"], indirect=True
+)
 def test_rewritten_packets_take_the_fast_path(routers):
     rules = [
         "udp-dport 2000 mod ip-daddr 10.2.0.9 mod udp-dport 53",

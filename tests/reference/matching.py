@@ -80,7 +80,8 @@ def occurrences(term, packet, out):
     if term.field in HEADER_FIELDS:
         return [HEADER_FIELDS[term.field].read(packet.header_with(term.field))]
     if term.field == OPTION:
-        return packet.options.values(term.kind)
+        read = packet.options.occurrences if term.value is None else packet.options.values
+        return read(term.kind)
     if layer_of(term.field):
         payload = packet.body[packet.payload_start(term.field) :]
         return [payload[: len(term.value or b"")]] if payload else []

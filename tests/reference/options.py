@@ -11,6 +11,10 @@ def packed(options):
     return b"".join(bytes([kind, 2 + len(data)]) + data for kind, data in options)
 
 
+def has_right_length(kind, data):
+    return OPTION_SIZES.get(kind, len(data)) == len(data)
+
+
 class Options:
     def __init__(self, segment):
         self.size = (segment[12] >> 4) * 4 - 20
@@ -33,26 +37,24 @@ class Options:
             self.found.append((area[at], area[at + 2 : at + length]))
             self.places.append(at + 2)
             at += length
-        self.misshapen = {
-            k for k, data in self.found if OPTION_SIZES.get(k, len(data)) != len(data)
-        }
-        self.are_malformed = self.has_bad_offset or self.has_bad_tail or bool(self.misshapen)
+        misshapen = not all(has_right_length(*option) for option in self.found)
+        self.are_malformed = self.has_bad_offset or self.has_bad_tail or misshapen
 
-    def values(self, kind):
-        """Of each option of this kind, or with None of any."""
+    def occurrences(self, kind):
+        """Of this kind, or with None of any."""
         if self.has_bad_offset and self.size > 0:
             raise Unsettled("which options are seen if the data offset is past the packet")
-        if self.misshapen and kind in (None, *self.misshapen):
-            raise Unsettled("whether an option of the wrong length is seen")
+        return [option for option in self.found if kind in (None, option[0])]
+
+    def values(self, kind):
+        """An option of the wrong length is present, but has no value."""
         return [
             int.from_bytes(data) if kind in OPTION_SIZES else data
-            for found, data in self.found
-            if kind in (None, found)
+            for _, data in self.occurrences(kind)
+            if has_right_length(kind, data)
         ]
 
     def edit(self, target, rule, room):
-        if self.misshapen:
-            raise Unsettled("how much of these options cannot be parsed")
         self.is_edited = True
         self.must_repack |= self.has_bad_tail
         if target.verb == "strip":
@@ -64,17 +66,17 @@ class Options:
                     if None not in listed and (kind in listed) == target.negated
                 ]
             )
-        elif any(kind == target.kind for kind, _ in self.found):
-            changed = [(k, target.value if k == target.kind else data) for k, data in self.found]
-            if len(packed(changed)) > room:
-                raise Unsettled("whether the old value stays if the new one does not fit")
-            self.become(changed)
-        elif target.verb == "add":
-            longer = [*self.found, (target.kind, target.value)]
-            if len(packed(longer)) > room:
-                self.left_out += 1
-            else:
-                self.become(longer)
+            return
+        present = self.occurrences(target.kind)
+        wanted = [(k, target.value if k == target.kind else data) for k, data in self.found]
+        if target.verb == "add" and not present:
+            wanted.append((target.kind, target.value))
+        if len(packed(wanted)) <= room:
+            self.become(wanted)
+        elif len(present) > 1:
+            raise Unsettled("which occurrences grow if there is no room for all")
+        else:
+            self.left_out += 1
 
     def become(self, options):
         before, after = ([len(data) for _, data in each] for each in (self.found, options))
