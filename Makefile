@@ -20,7 +20,7 @@ demo: all
 # One that misses its target does not keep the others from running.
 bench: all
 	@scripts/install-packages bench
-	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers monitor; do \
+	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers monitor middlebox; do \
 		$(AS_ROOT) target/release/shunt-bench $$name || status=1; echo; \
 	done; exit $$status
 

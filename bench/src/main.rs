@@ -1,5 +1,6 @@
 //! The closed-loop benchmark, and the demo that is built from the same rig.
 
+mod connections;
 mod containers;
 mod contender;
 mod demo;
@@ -7,6 +8,7 @@ mod flannel;
 mod footprint;
 mod host_half;
 mod interrupt;
+mod middlebox;
 mod monitor;
 mod namespace;
 mod offload;
@@ -39,6 +41,8 @@ enum Command {
     Containers(containers::Settings),
     /// Measure what the monitor and its applications cost, and how well it counts flows
     Monitor(monitor::Settings),
+    /// Compare the middlebox with iptables and nftables, and time changes of its rules
+    Middlebox(middlebox::Settings),
     /// Measure how much of the host's work a NIC takes over
     Offload(offload::Settings),
     /// Measure the daemon's start, memory and idle load with a full routing table
@@ -67,6 +71,7 @@ fn run(command: Command) -> Result<()> {
         Command::Switch(settings) => scenarios::run(settings, scenarios::SWITCH),
         Command::Containers(settings) => containers::run(&settings),
         Command::Monitor(settings) => monitor::run(&settings),
+        Command::Middlebox(settings) => middlebox::run(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
         Command::Offload(settings) => offload::run(&settings),
         Command::Demo => demo::run(),

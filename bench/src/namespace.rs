@@ -72,7 +72,7 @@ impl Namespace {
     }
 
     /// Runs `program` with `input` on its standard input.
-    pub fn feed(&self, program: &str, arguments: &str, input: &str) -> Result<()> {
+    pub fn feed(&self, program: impl AsRef<OsStr>, arguments: &str, input: &str) -> Result<()> {
         finish(self.command(program).args(arguments.split_whitespace()), input).map(drop)
     }
 

@@ -20,7 +20,7 @@ use crate::{abi, interrupt};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rig.bpf.o"));
 const WARM_UP: Duration = Duration::from_millis(20);
-const DRAIN_LIMIT: Duration = Duration::from_secs(1);
+const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 /// Several times what a core can do, so a loop stops by itself if this process does not stop it.
 const BUDGET_PER_SECOND: f64 = 50e6;
 

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use etherparse::PacketBuilder;
+use etherparse::TcpOptionElement::{MaximumSegmentSize, Noop, WindowScale};
 use serde::Serialize;
 
 use crate::abi::{FRAME_SIZE, HOSTS_IN_PREFIX};
@@ -13,6 +14,7 @@ pub const SENDER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub const INGRESS_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const GATEWAY_MAC: [u8; 6] = [2, 0, 0, 0, 1, 2];
 pub const TTL: u8 = 64;
+pub const MSS: u16 = 1460;
 pub const MAX_PREFIXES: u32 = 60_000;
 /// Ethernet, IPv4 and TCP.
 const TCP_HEADERS: usize = 14 + 20 + 20;
@@ -36,6 +38,8 @@ impl Family {
 pub enum Transport {
     Udp,
     Tcp,
+    /// An MSS, a NOP and a window scale in every segment.
+    TcpWithOptions,
 }
 
 /// A frame's place in its connection. For UDP all three look the same.
@@ -144,6 +148,9 @@ pub fn ipv4_frame(
         Segment::Answer => tcp(0).syn().ack(after_syn),
         Segment::Data => tcp(after_syn).ack(after_syn).psh(),
     };
-    tcp.write(&mut &mut frame[..], &payload)?;
+    let options = [MaximumSegmentSize(MSS), Noop, WindowScale(7)];
+    let tcp = tcp.options(if transport == Transport::TcpWithOptions { &options } else { &[] })?;
+    let room = frame.len() - tcp.size(0);
+    tcp.write(&mut &mut frame[..], &payload[..room])?;
     Ok(frame)
 }

@@ -1,14 +1,16 @@
 //! A map with typed keys and values, reached through system calls.
 
 use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd};
+use std::ptr;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use libbpf_rs::libbpf_sys::BPF_F_NO_PREALLOC;
+use libbpf_rs::libbpf_sys::{BPF_F_NO_PREALLOC, bpf_map_lookup_batch};
 use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle, MapType};
 
 use crate::{Error, Result, inner};
 
-const BATCH: u32 = 4096;
+const BATCH: usize = 4096;
 
 #[derive(Debug)]
 pub struct Table<K, V> {
@@ -48,13 +50,40 @@ impl<K: Pod, V: Pod> Table<K, V> {
         Self::new(MapHandle::try_from(&self.map).map_err(|e| self.failed(e))?)
     }
 
-    /// One that comes or goes meanwhile may be missed.
-    pub fn entries(&self) -> Result<impl Iterator<Item = (K, V)>> {
-        let batches = self
-            .map
-            .lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY)
-            .map_err(|e| self.failed(e))?;
-        Ok(batches.map(|(key, value)| (pod_read_unaligned(&key), pod_read_unaligned(&value))))
+    /// For a hash map. An entry that comes or goes meanwhile may be missed. libbpf-rs's own iterator
+    /// ends at the first short batch, which a hash map gives whenever its next bucket does not fit.
+    pub fn for_each(&self, mut visit: impl FnMut(&K, &V) -> Result<()>) -> Result<()> {
+        let (mut keys, mut values) = (vec![K::zeroed(); BATCH], vec![V::zeroed(); BATCH]);
+        let mut bucket = 0u32;
+        loop {
+            let (mut count, place) = (BATCH as u32, (&raw mut bucket).cast());
+            // SAFETY: both vectors have room for `count` entries of the map's sizes, and a hash map
+            // keeps its place in four bytes.
+            let status = unsafe {
+                let (keys, values) = (keys.as_mut_ptr().cast(), values.as_mut_ptr().cast());
+                bpf_map_lookup_batch(
+                    self.map.as_fd().as_raw_fd(),
+                    place,
+                    place,
+                    keys,
+                    values,
+                    &mut count,
+                    ptr::null(),
+                )
+            };
+            let error = (status < 0).then(|| libbpf_rs::Error::from_raw_os_error(-status));
+            let is_last = error.is_some();
+            if let Some(error) = error.filter(|error| error.kind() != ErrorKind::NotFound) {
+                return Err(self.failed(error));
+            }
+            keys.iter()
+                .zip(&values)
+                .take(count as usize)
+                .try_for_each(|(key, value)| visit(key, value))?;
+            if is_last {
+                return Ok(());
+            }
+        }
     }
 
     pub fn capacity(&self) -> usize {

@@ -1,6 +1,5 @@
 //! The benchmarks of the firewall and of stacked devices, in the closed loop.
 
-mod connections;
 mod costs;
 mod generate;
 mod outcome;

@@ -7,9 +7,7 @@ use serde::Serialize;
 use super::scenario::{Scenario, TARGET_FLOWS, Target};
 use crate::contender::Kind;
 use crate::paths::{MIN_FAST_SHARE, Paths};
-use crate::summary::Summary;
-use crate::summary::shrunk;
-use crate::summary::verdict;
+use crate::summary::{Summary, shrunk, verdict};
 
 /// One of each for every round. Rates are in packets a second.
 pub struct Samples {

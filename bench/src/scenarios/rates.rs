@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
-use super::connections::Connections;
 use super::outcome::{Outcome, Samples};
 use super::scenario::{PREFIXES, Scenario, TARGET_FLOWS};
+use crate::connections::Connections;
 use crate::contender::{Contender, Daemon, Kind, shunt};
 use crate::namespace::Namespace;
 use crate::paths::Paths;
@@ -29,7 +29,7 @@ impl Router {
         let mut rig = Rig::new(PREFIXES)?;
         let far_node = scenario.stack(&mut rig)?;
         scenario.configure(&rig.router)?;
-        let open = || Connections::open(&rig, &scenario.traffic(TARGET_FLOWS));
+        let open = || Connections::open(&rig, &scenario.traffic(TARGET_FLOWS), true);
         let connections = scenario.translates().then(open).transpose()?;
         Ok(Self { scenario, daemons: Vec::new(), far_node, connections, rig })
     }

@@ -161,6 +161,7 @@ impl Setup {
             offload: self.offload.unwrap_or(file.offload),
             offload_drops: self.offload_drops || file.offload_drops,
             hook: self.hook.unwrap_or(file.hook),
+            is_rehearsal: false,
             nic: self.nic,
             nic_is_external: false,
         })

@@ -8,13 +8,18 @@ use shunt_host::placement::{Attach, Hook};
 use shunt_host::{Engine, Options, Plan, Reason, SlowRule, Status, Trace};
 
 use crate::cli::Format;
-use crate::control::{Client, Request};
+use crate::control::{Client, Request, journal_path};
 use crate::output::{grouped, obstacle_lines, report, table};
 use crate::packet::Packet;
 
 /// `hook` counts only where no daemon runs.
 pub fn explain(words: &[String], hook: Hook, format: Format) -> Result<()> {
-    let options = Options { hook, ..Default::default() };
+    let options = Options {
+        hook,
+        rule_journal: Some(journal_path()?),
+        is_rehearsal: true,
+        ..Default::default()
+    };
     if words.is_empty() {
         report(format, &Explanation::gather(&options)?, Explanation::describe)
     } else {

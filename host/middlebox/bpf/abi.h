@@ -150,7 +150,7 @@ enum box_verdict {
 enum rule_flag {
 	RULE_STATEFUL = 1,
 	RULE_MAPS = 2,
-	/* Its first check is for the option by which it was found. */
+	/* Its first check of options is for the one by which it was found. */
 	RULE_ANCHORED = 4,
 	RULE_EDITS_OPTIONS = 8,
 	RULE_GROWS = 0x10,
@@ -160,10 +160,11 @@ enum rule_flag {
 };
 
 #define RULE_CHECKS 160
+#define RULE_OPTION_CHECKS 16
 #define RULE_EDITS 32
 #define CERTAIN 10000
 
-/* Its checks follow it, then its edits, then their blobs. */
+/* Its checks of words follow it, then those of options, then its edits, then their blobs. */
 struct box_rule {
 	/* Orders the rewrites. Both are 0 while the rule is not in force. */
 	__u32 rank;
@@ -172,19 +173,19 @@ struct box_rule {
 	__u16 chance;
 	__u8 verdict;
 	__u8 flags;
-	__u32 checks;
+	__u16 word_checks;
+	__u16 option_checks;
 	__u32 edits;
 	__u64 unused;
 };
 
 enum check_flag {
-	/* One check must hold from each run that ends with this. */
+	/* Of words, which have no other flag: one must hold from each run that ends with this. */
 	CHECK_ENDS_CLAUSE = 1,
-	/* It holds if some option of that kind passes, or with the next flag if none does. */
-	CHECK_OPTION = 2,
-	CHECK_NO_OPTION = 4,
+	/* Of options: it holds if none of that kind passes, rather than if one does. */
+	CHECK_NO_OPTION = 2,
 	/* An option passes if its length or data fail. */
-	CHECK_OTHER_DATA = 8,
+	CHECK_OTHER_DATA = 4,
 };
 
 /* It holds if (word & mask) - low <= span. */

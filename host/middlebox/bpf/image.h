@@ -40,9 +40,14 @@ static __always_inline const struct box_header *box_header_of(const struct work 
 	return page_of(work, 0);
 }
 
+static __always_inline const void *after_checks(const struct box_rule *rule, __u32 count)
+{
+	return (const void *)(rule + 1) + below(count, 256) * sizeof(struct box_check);
+}
+
 static __always_inline const struct box_edit *edits_of(const struct box_rule *rule)
 {
-	return (const void *)(rule + 1) + below(rule->checks, 256) * sizeof(struct box_check);
+	return after_checks(rule, rule->word_checks + rule->option_checks);
 }
 
 static __always_inline const struct box_blob *blob_of(const struct box_rule *rule, __u32 offset)

@@ -267,5 +267,7 @@ __noinline int box_track(struct context *ctx)
 	if (!work->start.opener_count ||
 	    (is_dropped(work) && !(work->start.stateful_verdicts & BOX_DROPS)))
 		return true;
-	return open_connection();
+	/* Nor has an error any replies, and it must not leave with an address that is to be mapped.
+	 */
+	return is_icmp_error(work) ? !(work->start.wants & RULE_MAPS) : open_connection();
 }

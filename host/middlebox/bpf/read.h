@@ -162,11 +162,6 @@ static __always_inline bool read_transport(struct context *ctx, struct work *wor
 	return true;
 }
 
-static __always_inline __u64 at_most(__u64 number, __u64 limit)
-{
-	return number < limit ? number : limit;
-}
-
 /* Returns the lengths and depths of WORD_SUMMARY. */
 static __always_inline __u64 measure_body(const struct work *work)
 {

@@ -148,21 +148,41 @@ __noinline int box_pack_options(void)
 	return fold_checksum(sum_words(work->packed, OPTION_WORDS));
 }
 
-/* Of the payload's chunk `number`, counted from the end that it moves toward. */
-__noinline int box_move_chunk(struct context *ctx, __u32 number, int growth)
+/* Moves `length` bytes by `shift`, starting at the end that they move toward. */
+__noinline int box_move(struct context *ctx, __u32 from, __u32 length, int shift)
 {
 	struct work *work = own_work();
-	__u32 payload, done, length, from;
 
 	if (!work)
 		return false;
-	payload = work->body_length - work->header_length;
-	done = number * sizeof(work->chunk);
-	length = payload - done < sizeof(work->chunk) ? payload - done : sizeof(work->chunk);
-	from = work->body_offset + work->header_length +
-	       (growth > 0 ? payload - done - length : done);
-	return load_some(ctx, from, work->chunk, length, sizeof(work->chunk)) &&
-	       store_some(ctx, from + growth, work->chunk, length, sizeof(work->chunk));
+	work->moved = 0;
+#pragma nounroll
+	for (int i = 0; i < MOST_CHUNKS && READ_ONCE(work->moved) < length; i++) {
+		__u32 rest = length - work->moved, size = at_most(rest, sizeof(work->chunk));
+		__u32 at = from + (shift > 0 ? rest - size : work->moved);
+
+		work->moved += size;
+		if (!load_some(ctx, at, work->chunk, size, sizeof(work->chunk)) ||
+		    !store_some(ctx, at + shift, work->chunk, size, sizeof(work->chunk)))
+			return false;
+	}
+	return true;
+}
+
+static __always_inline bool make_room(struct context *ctx, const struct work *work, int growth)
+{
+	__u32 end = work->body_offset + work->body_length + growth;
+	__u32 payload = work->body_offset + work->header_length;
+
+	if (growth < 0)
+		return box_move(ctx, payload, end - growth - payload, growth) &&
+		       resize_frame(ctx, end);
+	if (resize_frame(ctx, end))
+		return box_move(ctx, payload, end - growth - payload, growth);
+	/* A veth gives a local sender's frame little room behind it. */
+	return HOOK == HOOK_XDP && !work->is_unfinished &&
+	       !bpf_xdp_adjust_head(AS_XDP(ctx), -growth) &&
+	       box_move(ctx, growth, payload, -growth) && resize_frame(ctx, end);
 }
 
 /* Returns whether the frame has the packed options now. */
@@ -171,18 +191,7 @@ __noinline int box_store_options(struct context *ctx, int growth)
 	struct work *work = own_work();
 	__u32 length;
 
-	if (!work)
-		return false;
-	if (growth > 0 && !resize_frame(ctx, work->body_offset + work->body_length + growth))
-		return false;
-#pragma nounroll
-	for (__u32 i = 0; growth && i < MOST_CHUNKS; i++) {
-		if (i * sizeof(work->chunk) >= work->body_length - work->header_length)
-			break;
-		if (!box_move_chunk(ctx, i, growth))
-			return false;
-	}
-	if (growth < 0 && !resize_frame(ctx, work->body_offset + work->body_length + growth))
+	if (!work || (growth && !make_room(ctx, work, growth)))
 		return false;
 	length = work->header_length - TCP_FIXED_BYTES + growth;
 	return !length || store_some(ctx, work->body_offset + TCP_FIXED_BYTES, work->packed, length,

@@ -82,6 +82,18 @@ __noinline int box_measure_room(struct context *ctx)
 		work->option_room += (mtu - length) & ~3;
 	if (work->option_room > OPTION_BYTES)
 		work->option_room = OPTION_BYTES;
+	if (HOOK == HOOK_TC || !work->is_unfinished)
+		return 0;
+	/* Its header cannot move, so it has only the room behind the frame. */
+	length = whole_length(ctx);
+#pragma nounroll
+	for (int i = 0; i < OPTION_BYTES / 4; i++) {
+		if (resize_frame(ctx, length + work->option_room + TCP_FIXED_BYTES -
+					      work->header_length))
+			break;
+		work->option_room -= 4;
+	}
+	resize_frame(ctx, length);
 	return 0;
 }
 
@@ -175,6 +187,11 @@ static __always_inline void mend_body(struct work *work, __u64 of_options, int g
 	} else if (likely(!is_written(work, sizeof(work->network) + at))) {
 		change += change_between(work->body_sum, sum_body(work) + of_options);
 		mend_transport(&BODY(work, __u16, at), work->protocol, change);
+		/* Without a pseudo-header, a message of nothing but zeros would have the wrong sum.
+		 */
+		if (unlikely(work->protocol == IPPROTO_ICMP) && change &&
+		    !work->headers[NETWORK_WORDS])
+			BODY(work, __u16, at) = 0xffff;
 	}
 }
 
@@ -219,7 +236,8 @@ static __always_inline bool rewrite(struct context *ctx, struct work *work)
 {
 	if (unlikely(!box_begin_rewrite(ctx)))
 		return false;
-	if (work->start.wants & RULE_GROWS && can_edit_options(work) && work->is_resizable)
+	if ((work->start.wants & RULE_GROWS || work->facts & FACT_MALFORMED) &&
+	    can_edit_options(work) && work->is_resizable)
 		box_measure_room(ctx);
 #pragma nounroll
 	for (int i = 1; i <= REWRITING_RULES && i <= work->start.rewrite_count; i++)

@@ -91,34 +91,35 @@ static __always_inline __u32 probe_tables(struct work *work, const struct box_he
 	return 0;
 }
 
-static __always_inline bool option_check_holds(const struct work *work, const struct box_rule *rule,
-					       const struct box_check *check, bool is_first)
-{
-	__u32 found = box_find_option(check, blob_of(rule, check->blob));
-
-	/* Or an option that occurs twice would find the rule twice. */
-	if (is_first && rule->flags & RULE_ANCHORED)
-		return found == work->pass;
-	return !found != !(check->flags & CHECK_NO_OPTION);
-}
-
-static __always_inline bool rule_holds(const struct work *work, const struct box_rule *rule)
+static __always_inline bool words_hold(const struct work *work, const struct box_rule *rule)
 {
 	const struct box_check *check = (const void *)(rule + 1);
-	bool holds = false;
+	__u32 holds = 0;
 
 #pragma nounroll
-	for (int i = 0; i < RULE_CHECKS && i < (int)rule->checks; i++, check++) {
-		if (!holds && check->flags & CHECK_OPTION)
-			holds = option_check_holds(work, rule, check, !i);
-		else if (!holds)
-			holds = (work->key[check->word % BOX_WORDS] & check->mask) - check->low <=
-				check->span;
-		if (check->flags & CHECK_ENDS_CLAUSE) {
-			if (!holds)
-				return false;
-			holds = false;
-		}
+	for (__u32 i = 0; i < RULE_CHECKS && i < READ_ONCE(rule->word_checks); i++, check++) {
+		if ((work->key[check->word % BOX_WORDS] & check->mask) - check->low <= check->span)
+			holds = check->flags ^ CHECK_ENDS_CLAUSE;
+		else if (check->flags > holds)
+			return false;
+		else
+			holds &= ~check->flags;
+	}
+	return true;
+}
+
+static __always_inline bool options_hold(const struct work *work, const struct box_rule *rule)
+{
+#pragma nounroll
+	for (__u32 i = 0; i < RULE_OPTION_CHECKS && i < READ_ONCE(rule->option_checks); i++) {
+		const struct box_check *check =
+			after_checks(rule, READ_ONCE(rule->word_checks) + i);
+		__u32 found = box_find_option(check, blob_of(rule, check->blob));
+
+		/* An option that occurs twice must not find the rule twice. */
+		if (!i && rule->flags & RULE_ANCHORED ? found != work->pass
+						      : !found == !(check->flags & CHECK_NO_OPTION))
+			return false;
 	}
 	return true;
 }
@@ -131,7 +132,7 @@ static __always_inline void note_opener(struct work *work, __u32 address)
 		work->openers[below(work->start.opener_count++, CONNECTION_RULES)] = address;
 }
 
-/* Tries the first of the candidates, and leaves the link to the others. */
+/* Returns the first of the candidates if it matches, and leaves the link to the others. */
 __noinline int box_try_candidate(__u32 link)
 {
 	struct work *work = own_work();
@@ -149,13 +150,9 @@ __noinline int box_try_candidate(__u32 link)
 		work->start.link = node->next;
 	}
 	rule = image_at(work, link);
-	if (!rule || !READ_ONCE(rule->rank) || !rule_holds(work, rule))
-		return 0;
-	if (rule->flags & RULE_STATEFUL)
-		note_opener(work, link);
-	else
-		work->start.verdicts |= apply_rule(work, rule, link);
-	return 0;
+	return rule && READ_ONCE(rule->rank) && words_hold(work, rule) && options_hold(work, rule)
+		       ? link
+		       : 0;
 }
 
 struct searcher {
@@ -167,9 +164,14 @@ static long search_step(__u32 step __attribute__((unused)), const struct searche
 {
 	struct work *work = searcher->work;
 	__u32 link = work->start.link ?: probe_tables(work, searcher->header);
+	const struct box_rule *rule;
 
-	if (link)
-		box_try_candidate(link);
+	link = link ? box_try_candidate(link) : 0;
+	rule = link ? image_at(work, link) : NULL;
+	if (rule && rule->flags & RULE_STATEFUL)
+		note_opener(work, link);
+	else if (rule)
+		work->start.verdicts |= apply_rule(work, rule, link);
 	if (work->start.link || work->table < work->tables_end ||
 	    start_next_list(work, searcher->header))
 		return 0;

@@ -57,7 +57,7 @@ __noinline int box_stage(struct context *ctx)
 	__builtin_memset(&work->start, 0, sizeof(work->start));
 	passes = follow_rules(ctx, work);
 	if (unlikely(work->start.fragment == FRAGMENT_FIRST))
-		box_leave_fate(!passes, work->start.rewrite_count);
+		box_leave_fate(!passes, passes && work->start.rewrite_count);
 	if (likely(passes))
 		return work->start.wants & RULE_RESHAPES ? BOX_RESHAPED : BOX_PASSED;
 	if (work->start.verdicts & BOX_DOUBTS)

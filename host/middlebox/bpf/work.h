@@ -129,7 +129,8 @@ struct work {
 	bool is_repacked, is_resizable;
 	__u8 packed[3 * OPTION_BYTES] __attribute__((aligned(8)));
 	struct bpf_fib_lookup fib;
-	__u8 chunk[1024];
+	__u32 moved;
+	__u8 chunk[1024] __attribute__((aligned(8)));
 };
 
 struct {
@@ -173,6 +174,11 @@ static __always_inline __u64 below(__u64 index, __u64 limit)
 {
 	barrier_var(index);
 	return index & (limit - 1);
+}
+
+static __always_inline __u64 at_most(__u64 number, __u64 limit)
+{
+	return number < limit ? number : limit;
 }
 
 #define BODY(work, type, offset) (*(type *)&(work)->body[below(offset, BODY_BYTES)])

@@ -70,16 +70,16 @@ impl Reader {
     pub fn read(&self, all: bool) -> Result<Connections> {
         let mut found = Connections { count: 0, capacity: self.capacity, connections: Vec::new() };
         let Some(table) = &self.table else { return Ok(found) };
-        for (key, direction) in table.entries()? {
+        table.for_each(|key, direction| {
             let names = direction.rules.iter().take(direction.rule_count.into());
             let rules: Option<Vec<usize>> =
                 names.map(|name| self.numbers.get(&name.serial).copied()).collect();
             let Some(mut rules) =
                 rules.filter(|_| u32::from(direction.flags) & abi::DIRECTION_REPLY == 0)
             else {
-                continue;
+                return Ok(());
             };
-            let (protocol, state, timeout) = classify(&direction);
+            let (protocol, state, timeout) = classify(direction);
             let is_listed = all || found.count < FIRST_FEW;
             let mut end = direction.last_seen + self.timeouts[timeout as usize];
             if is_listed || end < self.now {
@@ -88,11 +88,11 @@ impl Reader {
                 end = end
                     .max(twin.map_or(0, |twin| twin.last_seen) + self.timeouts[timeout as usize]);
             }
-            let Some(left) = end.checked_sub(self.now) else { continue };
+            let Some(left) = end.checked_sub(self.now) else { return Ok(()) };
             found.count += 1;
             if is_listed {
                 rules.sort_unstable();
-                let (original, reply, state) = (tuple(&key), tuple(&direction.twin), state.into());
+                let (original, reply, state) = (tuple(key), tuple(&direction.twin), state.into());
                 found.connections.push(Connection {
                     protocol,
                     state,
@@ -102,7 +102,8 @@ impl Reader {
                     reply,
                 });
             }
-        }
+            Ok(())
+        })?;
         found.connections.sort_by(|one, other| one.original.cmp(&other.original));
         Ok(found)
     }

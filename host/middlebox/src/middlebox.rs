@@ -80,15 +80,22 @@ impl Middlebox {
         if let Some(file) = &self.settings.file {
             let source = BuildHasherDefault::<DefaultHasher>::default().hash_one(&file.text) | 1;
             if source != saved.source {
-                (saved.book, saved.source) = (saved.book.loaded(file, links)?, source);
+                // At boot, a daemon that refused to start would leave every interface without rules.
+                let links = Links { may_grow: true, ..links.clone() };
+                (saved.book, saved.source) = (saved.book.loaded(file, &links)?, source);
             }
         }
         Ok(saved)
     }
 
-    /// Puts in force what the last daemon left, or else the settings' rule file.
-    pub fn restore(&mut self, links: &Links) -> Result<()> {
-        let Saved { book, whereabouts, source } = self.starting_point(links)?;
+    /// Puts in force what the last daemon left, or else the settings' rule file. A `rehearsal` gets
+    /// maps of its own, and writes nothing down.
+    pub fn restore(&mut self, links: &Links, rehearsal: bool) -> Result<()> {
+        let Saved { book, mut whereabouts, source } = self.starting_point(links)?;
+        if rehearsal {
+            (self.journal, whereabouts, self.settings.connections.0) =
+                (Journal(None), Whereabouts::default(), 1);
+        }
         if book == Rulebook::default() && whereabouts == Whereabouts::default() {
             return Ok(());
         }

@@ -13,6 +13,8 @@ pub struct Links {
     pub ifindexes: BTreeMap<String, u32>,
     /// Why rules cannot apply there, and what to do instead.
     pub unsuitable: BTreeMap<String, (String, String)>,
+    /// Any other name may be that of an interface to come.
+    pub may_grow: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,7 +38,7 @@ pub struct Rulebook {
 
 impl Links {
     fn require(&self, line: &str, name: &str) -> Result<(), Mistake> {
-        if self.ifindexes.contains_key(name) {
+        if self.may_grow || self.ifindexes.contains_key(name) {
             return Ok(());
         }
         let nearest = self.ifindexes.keys().min_by_key(|known| strsim::osa_distance(name, known));
@@ -136,6 +138,11 @@ impl Rulebook {
     /// What `file` makes of it. A rule that both have keeps its name.
     pub fn loaded(&self, file: &RuleFile, links: &Links) -> Result<Self, Mistake> {
         let mut new = self.emptied();
+        // An interface that is away for now stays as good as it was.
+        let links = &mut links.clone();
+        for name in self.rules().flat_map(Rule::interfaces) {
+            links.ifindexes.entry(name.into()).or_default();
+        }
         for found in commands_in(&file.name, &file.text) {
             let (line, text, command) = found?;
             new.check(&command, text, links).map_err(|mistake| mistake.at(&file.name, line))?;

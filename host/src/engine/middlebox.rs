@@ -49,6 +49,7 @@ pub(super) fn links(snapshot: &Snapshot, options: &Options) -> Links {
     Links {
         ifindexes: snapshot.links.iter().map(|link| (link.name.clone(), link.ifindex)).collect(),
         unsuitable: snapshot.links.iter().filter_map(unsuitable).collect(),
+        may_grow: false,
     }
 }
 

@@ -110,7 +110,8 @@ impl Engine {
         }
         engine.catch_up(Depth::Poll)?;
         engine.options.check(&engine.graph)?;
-        engine.middlebox.restore(&middlebox::links(&engine.watcher.snapshot, &engine.options))?;
+        let links = middlebox::links(&engine.watcher.snapshot, &engine.options);
+        engine.middlebox.restore(&links, engine.options.is_rehearsal)?;
         if engine.middlebox.maps().is_some() {
             engine.settle_middlebox(None)?;
             engine.unsettled = true;

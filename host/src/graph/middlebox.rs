@@ -1,9 +1,9 @@
 //! What the middlebox asks of the pipeline, and where it can apply.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
 
 use shunt_middlebox::Rulebook;
+use shunt_middlebox::language::{Range, Rule};
 
 use crate::placement::Hook;
 use crate::snapshot::{Conf, Link};
@@ -30,41 +30,62 @@ impl Policing {
     }
 }
 
-/// What will make Linux discard the packets whose source the rules change.
+/// What keeps the rules from working as they read.
 pub fn warnings(snapshot: &Snapshot, book: &Rulebook) -> Vec<String> {
-    let all = snapshot.sysctls.all[Family::Ipv4];
-    let enabled = snapshot.links.iter().filter(|link| book.enabled.contains(&link.name));
-    let receivers = enabled.map(|link| snapshot.bridge_of(link).map_or(link, |(bridge, _)| bridge));
-    let confs = Vec::from_iter(receivers.filter_map(|link| link.conf[Family::Ipv4]));
-    let all_have = |has: &dyn Fn(&Conf) -> bool| !confs.is_empty() && confs.iter().all(has);
-    let sources = || book.rules().flat_map(|rule| rule.new_sources());
-    let is_used = |address: &Ipv4Addr| {
-        sources().any(|range| (range.low..=range.high).contains(&address.to_bits().into()))
-    };
-
-    let mut warnings = Vec::new();
     if book.enabled.is_empty() && book.rules().len() > 0 {
-        warnings.push(
+        return vec![
             "no interface is enabled, so no rule applies yet: shunt rule enable IFACE".into(),
-        );
+        ];
     }
-    if sources().next().is_none() {
-        return warnings;
+    let enabled = snapshot.links.iter().filter(|link| book.enabled.contains(&link.name));
+    let ports = Vec::from_iter(
+        enabled.map(|port| (port, snapshot.bridge_of(port).map_or(port, |(bridge, _)| bridge))),
+    );
+    let warnings: BTreeSet<_> =
+        book.rules().flat_map(|rule| of_new_sources(snapshot, &ports, rule)).collect();
+    let named: BTreeSet<&str> = book
+        .rules()
+        .flat_map(Rule::interfaces)
+        .chain(book.enabled.iter().map(String::as_str))
+        .collect();
+    let absent =
+        named.into_iter().filter(|name| snapshot.links.iter().all(|link| link.name != *name));
+    absent.map(|name| format!("there is no interface {name:?} for now")).chain(warnings).collect()
+}
+
+/// Linux validates the source that a rule gives a packet. Each port comes with the link that routes for it.
+fn of_new_sources(snapshot: &Snapshot, ports: &[(&Link, &Link)], rule: &Rule) -> Vec<String> {
+    if rule.new_sources().next().is_none() {
+        return Vec::new();
     }
-    if all_have(&|conf| !conf.accept_local && !all.accept_local) {
-        warnings.extend(snapshot.addresses.iter().map(|(address, _)| address).find(|address| is_used(address)).map(|own| {
-            format!(
-                "{own} is this host's own address, and Linux forwards from it only with accept_local: \
-                 sysctl -w net.ipv4.conf.INSIDE.accept_local=1"
-            )
-        }));
-    }
-    if all_have(&|conf| conf.rp_filter.max(all.rp_filter) != 0) {
-        warnings.push(
-            "rp_filter judges a packet by its new source, and may discard it: \
-             sysctl -w net.ipv4.conf.{all,INSIDE}.rp_filter=0"
-                .into(),
-        );
-    }
-    warnings
+    let within = |range: Range| {
+        snapshot.addresses.iter().filter(move |(address, _)| {
+            (range.low..=range.high).contains(&address.to_bits().into())
+        })
+    };
+    let is_inside = |(port, link): &&(&Link, &Link)| {
+        rule.ingress() == Some(&port.name)
+            || rule.sources().into_iter().flat_map(within).any(|own| own.1 == link.ifindex)
+    };
+    // Where the rule does not show its inside, only what holds for every port is sure.
+    let culprit = |refuses: &dyn Fn(Conf) -> bool| {
+        let refuses = |(_, link): &&(&Link, &Link)| link.conf[Family::Ipv4].is_some_and(refuses);
+        match ports.iter().any(|port| is_inside(&port)) {
+            true => {
+                ports.iter().filter(is_inside).find(refuses).map(|(_, link)| link.name.as_str())
+            }
+            false => {
+                (!ports.is_empty() && ports.iter().all(|port| refuses(&port))).then_some("INSIDE")
+            }
+        }
+    };
+    let all = snapshot.sysctls.all[Family::Ipv4];
+    let own = rule.new_sources().flat_map(within).next();
+    let of_own = own.zip(culprit(&|conf| !conf.accept_local && !all.accept_local)).map(|((own, _), name)| {
+        format!("Linux forwards nothing from its own address {own} without: sysctl -w net/ipv4/conf/{name}/accept_local=1")
+    });
+    let of_filter = culprit(&|conf| conf.rp_filter.max(all.rp_filter) != 0).map(|name| {
+        format!("Linux may discard a packet for its new source; this stops it: sysctl -w net/ipv4/conf/{{all,{name}}}/rp_filter=0")
+    });
+    of_own.into_iter().chain(of_filter).collect()
 }

@@ -23,6 +23,8 @@ pub struct Options {
     pub middlebox: shunt_middlebox::Settings,
     /// Where the middlebox's rules are kept for the next daemon.
     pub rule_journal: Option<std::path::PathBuf>,
+    /// Nothing will be deployed, so what a daemon has left is only read.
+    pub is_rehearsal: bool,
 }
 
 macro_rules! choices {

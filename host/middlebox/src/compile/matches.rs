@@ -325,7 +325,7 @@ impl Conditions {
 
 impl OptionTest {
     fn of(option: TcpOption, data: Test, length: u32) -> Self {
-        let check = data.check((abi::CHECK_OPTION | abi::CHECK_ENDS_CLAUSE) as u8);
+        let check = data.check(0);
         let check = abi::box_check { option_kind: option.0, option_length: length as u8, ..check };
         Self { check, rest: None, data: None }
     }

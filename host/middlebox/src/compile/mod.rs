@@ -128,8 +128,7 @@ fn assemble(
 ) -> Result<Entry, String> {
     let is_anchored = conditions.anchor();
     let mut blobs = edits.blobs.clone();
-    let mut checks: Vec<abi::box_check> =
-        conditions.options.iter().map(|test| test.check).collect();
+    let mut checks = Vec::new();
     let ends = abi::CHECK_ENDS_CLAUSE as u8;
     let tests = conditions.facts.iter().chain(&conditions.fixed).map(|bits| bits.test());
     checks.extend(
@@ -143,10 +142,14 @@ fn assemble(
         return Err("the rule has too many long payload tests".into());
     }
 
+    let word_checks = checks.len();
+    checks.extend(conditions.options.iter().map(|test| test.check));
     let first_blob =
         size_of::<abi::box_rule>() + size_of_val(&checks[..]) + size_of_val(&edits.edits[..]);
     let place = |blob: usize| (first_blob + blob * size_of::<abi::box_blob>()) as u32;
-    for (check, OptionTest { rest, .. }) in checks.iter_mut().zip(&conditions.options) {
+    for (check, OptionTest { rest, .. }) in
+        checks[word_checks..].iter_mut().zip(&conditions.options)
+    {
         if let Some(rest) = rest {
             check.blob = place(blobs.len());
             blobs.push(*rest);
@@ -156,7 +159,8 @@ fn assemble(
         chance: edits.chance,
         verdict: edits.verdict,
         flags: edits.flags | if is_anchored { abi::RULE_ANCHORED as u8 } else { 0 },
-        checks: checks.len() as u32,
+        word_checks: word_checks as u16,
+        option_checks: conditions.options.len() as u16,
         edits: edits.edits.len() as u32,
         ..Zeroable::zeroed()
     };

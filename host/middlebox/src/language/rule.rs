@@ -131,6 +131,28 @@ impl Rule {
         })
     }
 
+    /// What it requires the field `name` to be.
+    fn required(&self, name: &str) -> Option<&Value> {
+        self.matches.iter().find_map(|test| match (test.subject, &test.test) {
+            (Subject::Field(field), Some((Condition::Equal, value)))
+                if field.name == name && !test.is_negated =>
+            {
+                Some(value)
+            }
+            _ => None,
+        })
+    }
+
+    pub fn ingress(&self) -> Option<&String> {
+        if let Value::Interface(name) = self.required("in")? { Some(name) } else { None }
+    }
+
+    /// The IPv4 network that its packets come from.
+    pub fn sources(&self) -> Option<Range> {
+        let &Value::Prefix(low, length) = self.required("ip-saddr")? else { return None };
+        Some(Range { low, high: low | u128::from(u32::MAX >> length) })
+    }
+
     /// The IPv4 sources that it gives packets.
     pub fn new_sources(&self) -> impl Iterator<Item = Range> {
         self.targets.iter().filter_map(|target| match *target {

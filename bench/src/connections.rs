@@ -1,4 +1,4 @@
-//! Masqueraded connections, opened through Linux before the loop starts.
+//! Connections, opened before the loop starts.
 
 use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -7,18 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::rig::Rig;
-use crate::traffic::{Frame, INGRESS_MAC, SENDER_MAC, Segment, Traffic, ipv4_frame};
+use crate::traffic::{Frame, INGRESS_MAC, SENDER_MAC, Segment, Traffic, ipv4_frame, written};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// What Linux made of each flow's frame.
+/// What the router made of each flow's frame.
 pub struct Connections(HashSet<Frame>);
 
 impl Connections {
     /// Sends each flow's first packet, its reply, and the frame that will circle.
-    pub fn open(rig: &Rig, traffic: &Traffic) -> Result<Self> {
+    pub fn open(rig: &Rig, traffic: &Traffic, translates: bool) -> Result<Self> {
         let sender = *traffic.ends(0).0.ip();
-        let mac = SENDER_MAC.map(|octet| format!("{octet:02x}")).join(":");
+        let mac = written(SENDER_MAC);
         rig.router.ip(&format!("neighbour add {sender} lladdr {mac} dev in0"))?;
 
         let open = |flow| {
@@ -31,16 +31,16 @@ impl Connections {
             rig.reply(&ipv4_frame(router, to, outside, traffic.transport, Segment::Answer)?)?;
             let data = send(Segment::Data)?;
             let translated = *outside.ip() != sender && origin(&data).1 == outside;
-            ensure!(translated, "Linux did not masquerade the flow to {to}");
+            ensure!(translated == translates, "the flow to {to} came through from {outside}");
             Ok(data)
         };
         (0..traffic.flows).map(open).collect::<Result<_>>().map(Self)
     }
 
-    /// Fails unless the last turn's last frames are, byte for byte, ones that Linux made.
+    /// Fails unless the last turn's last frames are, byte for byte, ones that opening made.
     pub fn check(&self, rig: &Rig) -> Result<()> {
         let wrong = rig.last_loopful().filter(|frame| !self.0.contains(frame)).count();
-        ensure!(wrong == 0, "{wrong} frames were not translated as Linux first did");
+        ensure!(wrong == 0, "{wrong} frames were not translated as they first were");
         Ok(())
     }
 }
