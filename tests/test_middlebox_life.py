@@ -110,6 +110,8 @@ def test_rules_outlast_the_daemon_and_its_lease(box, hook, ending):
         box.shunt.freeze() if ending == "SIGSTOP" else box.shunt.end(signal.Signals[ending])
         time.sleep(0 if ending == "SIGTERM" else LEASE_SECONDS + 0.1)
         stream.more(20)
+    if ending == "SIGKILL":
+        assert box.shunt.json("explain iif eth0 from 10.0.0.7 to 10.1.0.9")["dropped"]
     new = IPV6.ends.but(dport=53)
     opened[new] = box.open(new)
     assert [seen.src for seen in opened.values()] == [IPV4.public, IPV6.public]
@@ -176,8 +178,9 @@ def settings(folder, *rules):
 def test_the_rule_file_comes_before_the_fast_path(box, tmp_path):
     with sending(box, FORBIDDEN.udp()) as stream:
         stream.more(5)
-        box.shunt.start(settings(tmp_path, *GUARD))
+        box.shunt.start(settings(tmp_path, *GUARD, "add in ppp0 drop"))
         stream.more(5)
+    assert "ppp0" in box.shunt.log(), "an interface that is not there yet gets a warning"
     frame = bytes(ether() / FORBIDDEN.udp())
     by_linux = drain(box.device.linux_tap).count(("eth0", frame))
     assert 0 < by_linux == len(box.left()) == stream.sent - box.hits()[0] < stream.sent
