@@ -418,6 +418,9 @@ CONDITIONS = {
     "padding is no payload": takes(
         "udp-payload x7000", [v4(udp(b"p\0"))], [bytes(v4(udp(b"p"))) + bytes(17)]
     ),
+    "padding behind an empty IPv6 packet is no payload": takes(
+        "ip6-payload", [unassigned(v6)], [bytes(unassigned(v6, b"")) + bytes(6)]
+    ),
     "ip-payload is behind options": takes(
         "ip-payload x03e807d0", [v4(), v4(**WITH_OPTIONS)], [v4(udp(dport=1))]
     ),

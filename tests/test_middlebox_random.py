@@ -29,8 +29,9 @@ from reference.random_rules import (
 )
 
 HOOKS = ["xdp", "tc"]
-# Of a test's frames; below these it would prove little.
-LEAST_SHARES = {"settled": 0.8, "matched": 0.2, "dropped": 0.02, "rewritten": 0.05}
+# Of the frames: in the unluckiest test, and over several seeds.
+LEAST_SHARES = {"settled": 0.8, "matched": 0.2, "dropped": 0.01, "rewritten": 0.03}
+USUAL_SHARES = {"settled": 0.95, "matched": 0.5, "dropped": 0.1, "rewritten": 0.25}
 
 
 @pytest.fixture(params=HOOKS, scope="module")
@@ -98,10 +99,10 @@ class Prediction:
         assert not counted - self.counted - self.doubtful, "too many were counted"
 
 
-def assert_telling(*predictions):
+def assert_telling(*predictions, least=LEAST_SHARES):
     tally = sum((prediction.tally for prediction in predictions), Counter())
-    shares = {what: tally[what] / tally["frames"] for what in LEAST_SHARES}
-    assert all(shares[what] >= least for what, least in LEAST_SHARES.items()), shares
+    shares = {what: tally[what] / tally["frames"] for what in least}
+    assert all(shares[what] >= least[what] for what in least), shares
 
 
 def predict(dice, size, count, style=mixed, **weights):
@@ -130,6 +131,10 @@ def test_loaded_rules(bench, seed):
     assert_telling(*rule_sets(seed))
 
 
+def test_the_rules_meet_the_frames():
+    assert_telling(*rule_sets(0), *rule_sets(1), *rule_sets(2), least=USUAL_SHARES)
+
+
 @pytest.mark.guest
 def test_saved_rules_mean_the_same(bench):
     dice = Dice("saved")
@@ -151,7 +156,8 @@ def changes(seed):
     frames = bridged(dice, 60)
     start = rule_set(dice, 15, frames)
     rules, steps = list(start), []
-    for verb, *targets in map(str.split, dice.sample(["add", "add", "add drop", "del", "del"], 5)):
+    commands = ["add drop", *dice.sample(["add", "add", "del", "del"], 4)]
+    for verb, *targets in map(str.split, commands):
         if verb == "del":
             argument = dice.randint(1, len(rules))
             del rules[argument - 1]
