@@ -64,6 +64,8 @@ enum fact {
 	FACT_END_OPTION = 0x400,
 	FACT_NOP_OPTION = 0x800,
 	FACT_MALFORMED = 0x1000,
+	/* Two options may be of one kind. */
+	FACT_REPEATS = 0x2000,
 };
 
 enum box_version {
@@ -126,9 +128,7 @@ struct box_node {
 	__u32 next;
 };
 
-struct box_header {
-	__u64 needs[VERSION_COUNT];
-	__u64 lengths[VERSION_COUNT][LIST_COUNT];
+struct box_ledger {
 	/* By slot, a rule's serial above its address. */
 	__u32 directory;
 	/* A row of `slots` counters for each stripe, and one more for the hits in earlier images.
@@ -136,7 +136,15 @@ struct box_header {
 	__u32 hits;
 	__u32 slots;
 	__u32 stripes;
+};
+
+struct box_header {
+	__u64 needs[VERSION_COUNT];
+	__u64 lengths[VERSION_COUNT][LIST_COUNT];
+	struct box_ledger ledger;
 	__u64 unused[2];
+	/* By kind, the option tables that have it: one past the last above the first. */
+	__u64 option_tables[VERSION_OTHER][256];
 	/* LIST_TABLES of struct box_table follow for each list. */
 };
 
@@ -157,8 +165,11 @@ enum rule_flag {
 	RULE_EDITS_PAYLOAD = 0x20,
 	/* What the parse stage found may no longer be true. */
 	RULE_RESHAPES = 0x40,
+	/* It has up to SIMPLE_CHECKS of words, which all must hold, and they say all unless options repeat. */
+	RULE_SIMPLE = 0x80,
 };
 
+#define SIMPLE_CHECKS 8
 #define RULE_CHECKS 160
 #define RULE_OPTION_CHECKS 16
 #define RULE_EDITS 32

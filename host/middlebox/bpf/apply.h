@@ -10,9 +10,8 @@ struct {
 	__type(value, struct box_trace);
 } box_trace SEC(".maps");
 
-static __always_inline void count_hit(struct work *work, const struct box_rule *rule)
+static __always_inline void count_hit(struct work *work, const struct box_header *header, const struct box_rule *rule)
 {
-	const struct box_header *header;
 	__u64 *hits;
 
 	if (KNOB(KNOB_DRY_RUN)) {
@@ -24,13 +23,9 @@ static __always_inline void count_hit(struct work *work, const struct box_rule *
 			trace->serials[count] = rule->serial;
 		return;
 	}
-	header = box_header_of(work);
 	if (unlikely(!work->stripe))
 		work->stripe = bpf_get_smp_processor_id() % HIT_STRIPES + 1;
-	hits = header ? image_at(work,
-				 header->hits +
-					 ((work->stripe - 1) * header->slots + rule->slot) * 8)
-		      : NULL;
+	hits = image_near(work, header, header->ledger.hits + ((work->stripe - 1) * header->ledger.slots + rule->slot) * 8);
 	if (hits && KNOB(KNOB_SHARED_STRIPES))
 		__sync_fetch_and_add(hits, 1);
 	else if (hits)
@@ -75,12 +70,12 @@ static __always_inline void note_rewrite(struct work *work, const struct box_rul
 }
 
 /* Returns its verdict. A later fragment has had its luck with the first. */
-static __always_inline __u8 apply_rule(struct work *work, const struct box_rule *rule,
+static __always_inline __u8 apply_rule(struct work *work, const struct box_header *header, const struct box_rule *rule,
 				       __u32 address)
 {
 	if (unlikely(rule->verdict == BOX_DOUBTS))
 		return BOX_DOUBTS;
-	count_hit(work, rule);
+	count_hit(work, header, rule);
 	if (rule->edits && (!work->start.is_related || rule->flags & RULE_MAPS))
 		note_rewrite(work, rule, address);
 	if (unlikely(rule->chance < CERTAIN) && (work->start.fragment == FRAGMENT_FOLLOWER ||

@@ -29,52 +29,70 @@ static __always_inline __u32 fixed_length(__u32 kind)
 	return kind < 16 ? lengths >> 4 * kind & 0xf : 0;
 }
 
-/*
- * As tcp_parse_options(), it stops at a length that it cannot skip, and passes over a wrong one.
- * Its place is kept in memory, so that each round looks the same to the verifier.
- */
-__noinline int box_parse_options(void)
+/* Spares a call, where the frame has them in one piece. */
+static __always_inline bool copy_options(struct context *ctx, struct work *work)
+{
+	const __u32 *from = frame_start(ctx) + below(work->body_offset, NEAR_BYTES);
+	__u32 length = work->header_length, *to = (__u32 *)work->body;
+	void *end = frame_end(ctx);
+
+	if (length <= work->loaded)
+		return true;
+	if (unlikely(work->body_offset >= NEAR_BYTES || length > work->body_length))
+		return false;
+#pragma unroll
+	for (__u32 i = TCP_FIXED_BYTES / 4; i < (TCP_FIXED_BYTES + OPTION_BYTES) / 4; i++) {
+		if (unlikely((void *)&from[i + 1] > end))
+			return false;
+		to[i] = from[i];
+		if (4 * (i + 1) >= length)
+			break;
+	}
+	work->loaded = length;
+	return true;
+}
+
+/* As tcp_parse_options(), it stops at a length that it cannot skip, and passes over a wrong one. */
+__noinline int box_parse_options(struct context *ctx)
 {
 	struct work *work = own_work();
-	volatile __u8 *next;
+	__u64 at = TCP_FIXED_BYTES, kinds = 0, end;
+	__u32 facts = 0;
 
 	if (unlikely(!work))
 		return 0;
-	next = &work->option_offsets[MOST_OPTIONS + 7];
-	*next = TCP_FIXED_BYTES;
+	if (unlikely(!copy_options(ctx, work) && !reach(ctx, work, READ_ONCE(work->header_length))))
+		work->start.is_over_limits = true;
+	barrier();
+	end = at_most(work->header_length, work->loaded);
+	barrier_var(end);
 	work->start.option_count = 0;
 #pragma nounroll
-	for (int i = 0; i < OPTION_BYTES; i++) {
-		__u32 end = work->header_length < work->loaded ? work->header_length : work->loaded;
-		__u32 at = *next, kind, length;
-		__u64 count = work->start.option_count;
+	for (int i = 0; i < OPTION_BYTES && at < end; i++) {
+		const __u8 *option = &BODY(work, __u8, at);
+		__u64 kind = option[0], length = option[1];
 
-		if (at >= end)
-			break;
-		kind = BODY(work, __u8, at);
-		if (kind == OPTION_END) {
-			work->facts |= FACT_END_OPTION;
-			break;
-		}
-		if (kind == OPTION_NOP) {
-			work->facts |= FACT_NOP_OPTION;
-			*next = at + 1;
-			continue;
-		}
-		length = BODY(work, __u8, at + 1);
-		barrier_var(count);
-		if (unlikely(length < 2 || at + length > end || count >= MOST_OPTIONS)) {
-			work->facts |= FACT_MALFORMED;
+		if (kind <= OPTION_NOP) {
+			facts |= FACT_END_OPTION << kind;
+			if (kind == OPTION_END)
+				break;
+			length = 1;
+		} else if (unlikely(length < 2 || at + length > end)) {
+			facts |= FACT_MALFORMED;
 			work->is_repacked = true;
 			break;
+		} else {
+			facts |= FACT_OPTION | (kinds >> kind % 64 & 1) * FACT_REPEATS;
+			kinds |= 1ull << kind % 64;
+			if (unlikely(fixed_length(kind) != length && fixed_length(kind)))
+				facts |= FACT_MALFORMED;
+			work->option_offsets[below(work->start.option_count++, 32)] = at;
 		}
-		work->facts |= FACT_OPTION;
-		if (unlikely(fixed_length(kind) && fixed_length(kind) != length))
-			work->facts |= FACT_MALFORMED;
-		work->option_offsets[count] = at;
-		work->start.option_count = count + 1;
-		*next = at + length;
+		/* Through memory, so that each round looks the same to the verifier. */
+		work->option_offsets[SPARE_OFFSET] = at + length;
+		at = READ_ONCE(work->option_offsets[SPARE_OFFSET]);
 	}
+	work->facts |= facts;
 	return 0;
 }
 
@@ -85,14 +103,12 @@ static __always_inline void read_options(struct context *ctx, struct work *work)
 		work->facts |= FACT_MALFORMED;
 	if (work->header_length <= TCP_FIXED_BYTES)
 		return;
-	if (unlikely(!reach(ctx, work, work->header_length)))
-		work->start.is_over_limits = true;
-	box_parse_options();
+	box_parse_options(ctx);
 }
 
 static __always_inline __u32 option_offset(const struct work *work, __u32 index)
 {
-	return ((const __u8 *)work)[offsetof(struct work, option_offsets) + below(index, 32)];
+	return work->option_offsets[below(index, 32)];
 }
 
 /* Eight bytes of an option's data from `skip` on, with zeros behind its end. */

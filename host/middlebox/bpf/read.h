@@ -12,6 +12,7 @@
 
 #define MOST_TAGS 8
 #define MOST_EXTENSIONS 32
+#define ALL_DEPTHS ((__u64)DEPTH_ALL << SUMMARY_DEPTH | (__u64)DEPTH_ALL << SUMMARY_IP_DEPTH)
 #define MAYBE_ANY (FACT_MAYBE_TCP | FACT_MAYBE_UDP | FACT_MAYBE_ICMP)
 
 /* Returns the EtherType behind the tags. */
@@ -197,13 +198,11 @@ __noinline int box_read_payload(struct context *ctx)
 
 static __always_inline __u64 read_ip(struct context *ctx, struct work *work)
 {
-	const __u64 unhidden = (__u64)DEPTH_ALL << SUMMARY_DEPTH | (__u64)DEPTH_ALL
-									   << SUMMARY_IP_DEPTH;
 	bool has_body;
 
 	if (is_ipv4(work)) {
 		if (unlikely(!load_fixed(ctx, work->network_offset, work->network, 20)))
-			return unhidden;
+			return ALL_DEPTHS;
 		has_body = read_ipv4(ctx, work);
 	} else if (work->version == VERSION_IPV6 &&
 		   likely(load_fixed(ctx, work->network_offset, work->network, 40))) {
@@ -211,13 +210,13 @@ static __always_inline __u64 read_ip(struct context *ctx, struct work *work)
 		work->key[WORD_NETWORK + 4] = bpf_be64_to_cpu(work->network[4]);
 		has_body = read_ipv6(ctx, work);
 	} else {
-		return unhidden;
+		return ALL_DEPTHS;
 	}
 	for (int i = 0; i < 3; i++)
 		work->key[WORD_NETWORK + i] = bpf_be64_to_cpu(work->network[i]);
 	work->facts = FACT_IP | possible_protocols(work);
 	if (unlikely(!has_body))
-		return work->start.fragment == FRAGMENT_ORPHAN && box_find_first() ? unhidden : 0;
+		return work->start.fragment == FRAGMENT_ORPHAN && box_find_first() ? ALL_DEPTHS : 0;
 
 	work->facts |= FACT_BODY;
 	read_transport(ctx, work);
@@ -228,7 +227,14 @@ static __always_inline __u64 read_ip(struct context *ctx, struct work *work)
 	return measure_body(work);
 }
 
-/* Returns whether any rule is for this kind of frame. */
+static __always_inline void sum_up(struct context *ctx, struct work *work, __u64 depths, __u64 type)
+{
+	work->key[WORD_SUMMARY] = depths | (__u64)work->facts << SUMMARY_FACTS | type << SUMMARY_ETHERTYPE;
+	work->key[WORD_INTERFACES] = (__u64)ingress_of(ctx) << 32;
+	work->start.is_odd = work->facts / FACT_MALFORMED & 1;
+}
+
+/* For any frame; see read_frame(). */
 __noinline int box_read(struct context *ctx)
 {
 	struct work *work = own_work();
@@ -249,8 +255,80 @@ __noinline int box_read(struct context *ctx)
 	}
 	work->facts = work->loaded = work->header_length = 0;
 	summary = read_ip(ctx, work);
-	work->key[WORD_SUMMARY] =
-		summary | (__u64)work->facts << SUMMARY_FACTS | type << SUMMARY_ETHERTYPE;
-	work->key[WORD_INTERFACES] = (__u64)ingress_of(ctx) << 32;
+	sum_up(ctx, work, summary, type);
+	work->start.is_odd |= (summary & ALL_DEPTHS) != ALL_DEPTHS;
+	return true;
+}
+
+/*
+ * Does what box_read() would for whole TCP or UDP right behind an untagged header, when no rule reads a
+ * payload. Returns whether the frame is such.
+ */
+static __always_inline bool read_plain(struct context *ctx, struct work *work, const struct box_header *header, bool of_ipv4)
+{
+	const __u32 size = of_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+	const __u32 version = of_ipv4 ? VERSION_IPV4 : VERSION_IPV6;
+	const void *ip = frame_start(ctx) + ETH_HLEN, *end = frame_end(ctx);
+	const __u64 *network = ip, *transport = ip + size;
+	const struct ipv6hdr *six = ip;
+	const struct iphdr *four = ip;
+	__u32 needs = READ_ONCE(header->needs[version]), length, protocol;
+	__u64 *body = (__u64 *)work->body;
+
+	if (unlikely((needs & (NEED_PACKET | NEED_PAYLOAD)) != NEED_PACKET || (void *)(transport + 1) > end ||
+		     (HOOK == HOOK_TC && AS_SKB(ctx)->vlan_present)))
+		return false;
+	if (unlikely(of_ipv4 ? *(const __u8 *)ip != 0x45 || four->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)
+			     : six->version != 6))
+		return false;
+	protocol = of_ipv4 ? four->protocol : six->nexthdr;
+	length = of_ipv4 ? bpf_ntohs(four->tot_len) - size : bpf_ntohs(six->payload_len);
+	if (unlikely(ETH_HLEN + size + (__u64)length > whole_length(ctx)))
+		return false;
+	/* Stored at once, since the stack has no room to keep them. */
+	work->version = version;
+	work->protocol = protocol;
+	work->needs = needs;
+	work->network_offset = ETH_HLEN;
+	work->body_offset = ETH_HLEN + size;
+	work->body_length = length;
+	work->tag = 0;
+#pragma unroll
+	for (__u32 i = 0; i < (size + 4) / 8; i++) {
+		__u64 word = 8 * i + 4 == size ? joined(four->daddr, 0) : network[i];
+
+		work->key[WORD_NETWORK + i] = bpf_be64_to_cpu(work->network[i] = word);
+	}
+	work->key[WORD_TRANSPORT] = bpf_be64_to_cpu(body[0] = transport[0]);
+	if (protocol == IPPROTO_TCP) {
+		if (unlikely(length < TCP_FIXED_BYTES || (void *)transport + TCP_FIXED_BYTES > end))
+			return false;
+		work->key[WORD_TRANSPORT + 1] = bpf_be64_to_cpu(body[1] = transport[1]);
+		work->key[WORD_TRANSPORT + 2] = bpf_be64_to_cpu(body[2] = joined(*(const __u32 *)&transport[2], 0));
+		work->facts = FACT_IP | FACT_BODY | FACT_FLOW | FACT_TCP | FACT_MAYBE_TCP;
+		work->header_length = (((const __u8 *)transport)[12] >> 4) * 4;
+		work->loaded = TCP_FIXED_BYTES;
+	} else if (likely(protocol == IPPROTO_UDP && length >= 8)) {
+		work->facts = FACT_IP | FACT_BODY | FACT_FLOW | FACT_UDP | FACT_MAYBE_UDP;
+		work->header_length = work->loaded = 8;
+	} else {
+		return false;
+	}
+	barrier();
+	return true;
+}
+
+/* Returns whether any rule is for this kind of frame. */
+static __always_inline bool read_frame(struct context *ctx, struct work *work, const struct box_header *header)
+{
+	const __be16 *place = frame_start(ctx) + 2 * ETH_ALEN;
+	__u16 type = (void *)(place + 1) <= frame_end(ctx) ? bpf_ntohs(*place) : 0;
+
+	if (unlikely(type == ETH_P_IP ? !read_plain(ctx, work, header, true)
+				      : type != ETH_P_IPV6 || !read_plain(ctx, work, header, false)))
+		return box_read(ctx);
+	if (work->needs & NEED_OPTIONS && work->facts & FACT_TCP)
+		read_options(ctx, work);
+	sum_up(ctx, work, ALL_DEPTHS, is_ipv4(work) ? ETH_P_IP : ETH_P_IPV6);
 	return true;
 }

@@ -65,7 +65,7 @@ __noinline int box_strip_options(const struct box_blob *kinds)
 
 	if (!work || !kinds)
 		return 0;
-	kept = &work->option_offsets[MOST_OPTIONS + 7];
+	kept = &work->option_offsets[SPARE_OFFSET];
 	*kept = 0;
 #pragma nounroll
 	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
@@ -133,11 +133,11 @@ __noinline int box_pack_options(void)
 
 	if (!work)
 		return 0;
-	at = &work->option_offsets[MOST_OPTIONS + 7];
+	at = &work->option_offsets[SPARE_OFFSET];
 	*at = 0;
 #pragma nounroll
 	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
-		*(union option *)&work->packed[below(*at, 64)] = work->options[i];
+		*(union option *)((void *)work + offsetof(struct work, packed) + below(*at, 64)) = work->options[i];
 		*at += work->options[i].length;
 	}
 	end = (__u64 *)&work->packed[below(*at, 64)];

@@ -31,56 +31,55 @@ static __always_inline void start_list(struct work *work, const struct box_heade
 	__u64 index = below(work->version * LIST_COUNT + list, 16);
 
 	work->table = index * LIST_TABLES;
-	work->tables_end = work->table + READ_ONCE(((const __u64 *)header->lengths)[index]);
+	work->tables_end = index * LIST_TABLES + READ_ONCE(((const __u64 *)header->lengths)[index]);
 }
 
-static __always_inline bool is_odd(const struct work *work)
+/*
+ * Returns whether tables are left. After the main list come the tables that have each option's kind,
+ * and then those for odd packets.
+ */
+static __always_inline bool find_tables(struct work *work, const struct box_header *header)
 {
-	const __u64 depths = (__u64)DEPTH_ALL << SUMMARY_DEPTH | (__u64)DEPTH_ALL
-									 << SUMMARY_IP_DEPTH;
+	if (work->table < work->tables_end)
+		return true;
+#pragma nounroll
+	for (int i = 0; i < MOST_OPTIONS && READ_ONCE(work->start.pass) < work->start.option_count; i++) {
+		__u32 at = option_offset(work, work->start.pass++);
+		__u64 tables = READ_ONCE(header->option_tables[below(work->version, 2)][BODY(work, __u8, at)]);
 
-	return (work->key[WORD_SUMMARY] & depths) != depths || work->facts & FACT_MALFORMED;
-}
-
-/* After the main list come the option tables for each option, and then those for odd packets. */
-static __always_inline bool start_next_list(struct work *work, const struct box_header *header)
-{
-	__u32 pass = work->pass++, at;
-
-	if (pass >= work->start.option_count) {
-		if (likely(!is_odd(work)) || pass > work->start.option_count)
-			return false;
-		start_list(work, header, LIST_ODD);
+		if (!tables)
+			continue;
+		work->table = tables;
+		work->tables_end = tables >> 32;
+		work->key[WORD_OPTION_HEAD] = bpf_ntohs(BODY(work, __be16, at));
+		work->key[WORD_OPTION_DATA] = bpf_be64_to_cpu(option_data(work, at, 0));
 		return true;
 	}
-	at = option_offset(work, pass);
-	work->key[WORD_OPTION_HEAD] = bpf_ntohs(BODY(work, __be16, at));
-	work->key[WORD_OPTION_DATA] = bpf_be64_to_cpu(option_data(work, at, 0));
-	start_list(work, header, LIST_OPTION);
+	if (likely(!work->start.is_odd))
+		return false;
+	work->start.is_odd = false;
+	start_list(work, header, LIST_ODD);
 	return true;
 }
 
 /* Goes through some of the list's tables, and returns the link to the first candidates, or 0. */
 static __always_inline __u32 probe_tables(struct work *work, const struct box_header *header)
 {
-	const struct box_table *tables = (const void *)(header + 1);
+	const struct box_table *table = (const struct box_table *)(header + 1) + below(work->table, 16 * LIST_TABLES);
+	__u32 left = work->tables_end - work->table, hash;
 	const __u64 *bucket = NULL;
-	__u32 hash;
 
 #pragma nounroll
-	for (int i = 0; i < TABLES_IN_A_RUN; i++) {
-		const struct box_table *table = &tables[below(work->table, 16 * LIST_TABLES)];
-		__u64 buckets;
+	for (__u32 i = 0; i < TABLES_IN_A_RUN && left; i++, table++) {
+		__u64 buckets = READ_ONCE(table->buckets);
 
-		if (work->table >= work->tables_end)
-			return 0;
-		work->table++;
+		left--;
 		hash = table_hash(work, table);
-		buckets = READ_ONCE(table->buckets);
-		bucket = image_at(work, (buckets >> 32) + (hash & (__u32)buckets) * 8);
+		bucket = image_near(work, header, (buckets >> 32) + (hash & (__u32)buckets) * 8);
 		if (!bucket || READ_ONCE(*bucket))
 			break;
 	}
+	work->table = work->tables_end - left;
 #pragma nounroll
 	for (int i = 0; bucket && i < TABLE_PROBES; i++) {
 		__u64 entry = READ_ONCE(bucket[i]);
@@ -91,6 +90,11 @@ static __always_inline __u32 probe_tables(struct work *work, const struct box_he
 	return 0;
 }
 
+static __always_inline bool check_holds(const struct work *work, const struct box_check *check)
+{
+	return (work->key[check->word % BOX_WORDS] & check->mask) - check->low <= check->span;
+}
+
 static __always_inline bool words_hold(const struct work *work, const struct box_rule *rule)
 {
 	const struct box_check *check = (const void *)(rule + 1);
@@ -98,7 +102,7 @@ static __always_inline bool words_hold(const struct work *work, const struct box
 
 #pragma nounroll
 	for (__u32 i = 0; i < RULE_CHECKS && i < READ_ONCE(rule->word_checks); i++, check++) {
-		if ((work->key[check->word % BOX_WORDS] & check->mask) - check->low <= check->span)
+		if (check_holds(work, check))
 			holds = check->flags ^ CHECK_ENDS_CLAUSE;
 		else if (check->flags > holds)
 			return false;
@@ -117,7 +121,7 @@ static __always_inline bool options_hold(const struct work *work, const struct b
 		__u32 found = box_find_option(check, blob_of(rule, check->blob));
 
 		/* An option that occurs twice must not find the rule twice. */
-		if (!i && rule->flags & RULE_ANCHORED ? found != work->pass
+		if (!i && rule->flags & RULE_ANCHORED ? found != work->start.pass
 						      : !found == !(check->flags & CHECK_NO_OPTION))
 			return false;
 	}
@@ -132,27 +136,47 @@ static __always_inline void note_opener(struct work *work, __u32 address)
 		work->openers[below(work->start.opener_count++, CONNECTION_RULES)] = address;
 }
 
-/* Returns the first of the candidates if it matches, and leaves the link to the others. */
-__noinline int box_try_candidate(__u32 link)
+__noinline int box_rule_holds(__u32 address)
 {
 	struct work *work = own_work();
+	const struct box_rule *rule = work ? image_at(work, address) : NULL;
+
+	return rule && words_hold(work, rule) && options_hold(work, rule);
+}
+
+static __always_inline bool rule_holds(const struct work *work, const struct box_rule *rule, __u32 address)
+{
+	const struct box_check *check = (const void *)(rule + 1);
+	__u32 count = rule->word_checks;
+
+	if (unlikely(!(rule->flags & RULE_SIMPLE) || work->facts & FACT_REPEATS))
+		return box_rule_holds(address);
+#pragma unroll
+	for (__u32 i = 0; i < SIMPLE_CHECKS && i < count; i++) {
+		if (!check_holds(work, &check[i]))
+			return false;
+	}
+	return true;
+}
+
+/* Tries the first of the candidates, and leaves the link to the others. */
+static __always_inline void try_rule(struct work *work, const struct box_header *header, __u32 link)
+{
 	const struct box_rule *rule;
 
-	if (unlikely(!work))
-		return 0;
-	work->start.link = 0;
-	if (link & 1) {
+	if (unlikely(link & 1)) {
 		const struct box_node *node = image_at(work, link);
 
-		if (!node)
-			return 0;
-		link = node->rule;
-		work->start.link = node->next;
+		work->start.link = node ? node->next : 0;
+		link = node ? node->rule : 0;
 	}
-	rule = image_at(work, link);
-	return rule && READ_ONCE(rule->rank) && words_hold(work, rule) && options_hold(work, rule)
-		       ? link
-		       : 0;
+	rule = link ? image_near(work, header, link) : NULL;
+	if (!rule || !READ_ONCE(rule->rank) || !rule_holds(work, rule, link))
+		return;
+	if (rule->flags & RULE_STATEFUL)
+		note_opener(work, link);
+	else
+		work->start.verdicts |= apply_rule(work, header, rule, link);
 }
 
 struct searcher {
@@ -162,29 +186,27 @@ struct searcher {
 
 static long search_step(__u32 step __attribute__((unused)), const struct searcher *searcher)
 {
+	const struct box_header *header = searcher->header;
 	struct work *work = searcher->work;
-	__u32 link = work->start.link ?: probe_tables(work, searcher->header);
-	const struct box_rule *rule;
+	__u32 link = work->start.link;
 
-	link = link ? box_try_candidate(link) : 0;
-	rule = link ? image_at(work, link) : NULL;
-	if (rule && rule->flags & RULE_STATEFUL)
-		note_opener(work, link);
-	else if (rule)
-		work->start.verdicts |= apply_rule(work, rule, link);
-	if (work->start.link || work->table < work->tables_end ||
-	    start_next_list(work, searcher->header))
+	if (unlikely(link))
+		work->start.link = 0;
+	else if (!find_tables(work, header))
+		return 1;
+	else
+		link = probe_tables(work, header);
+	if (link)
+		try_rule(work, header, link);
+	if (work->start.link || find_tables(work, header))
 		return 0;
 	return 1;
 }
 
-static __always_inline void search(struct work *work)
+static __always_inline void search(struct work *work, const struct box_header *header)
 {
-	struct searcher searcher = {work, box_header_of(work)};
+	struct searcher searcher = {work, header};
 
-	if (unlikely(!searcher.header))
-		return;
-	work->pass = 0;
-	start_list(work, searcher.header, LIST_MAIN);
+	start_list(work, header, LIST_MAIN);
 	bpf_loop(MOST_STEPS, search_step, &searcher, 0);
 }

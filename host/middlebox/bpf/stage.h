@@ -12,15 +12,6 @@ enum box_outcome {
 	BOX_RESHAPED,
 };
 
-__noinline int box_search(void)
-{
-	struct work *work = own_work();
-
-	if (likely(work))
-		search(work);
-	return 0;
-}
-
 static __always_inline bool is_rewritten(const struct work *work)
 {
 	return work->start.rewrite_count || work->start.fragment == FRAGMENT_FOLLOWER;
@@ -29,11 +20,13 @@ static __always_inline bool is_rewritten(const struct work *work)
 /* Returns whether the packet goes on. */
 static __always_inline bool follow_rules(struct context *ctx, struct work *work)
 {
-	if (!box_read(ctx))
+	const struct box_header *header = box_header_of(work);
+
+	if (unlikely(!header) || !read_frame(ctx, work, header))
 		return !is_dropped(work);
 	if (work->needs & NEED_EGRESS)
 		work->key[WORD_INTERFACES] |= (__u32)box_find_egress(ctx, false);
-	box_search();
+	search(work, header);
 	if (work->needs & NEED_CONNECTION && work->facts & FACT_FLOW &&
 	    !(work->start.verdicts & BOX_DOUBTS) && !box_track(ctx))
 		return false;
@@ -53,6 +46,7 @@ __noinline int box_stage(struct context *ctx)
 	work = state ? own_work() : NULL;
 	if (unlikely(!work))
 		return BOX_PASSED;
+	barrier_var(work);
 	work->bank = READ_ONCE(state->bank);
 	__builtin_memset(&work->start, 0, sizeof(work->start));
 	passes = follow_rules(ctx, work);

@@ -47,10 +47,11 @@ static __always_inline bool add_member(struct direction *direction, const struct
 __noinline int box_apply_stateful(__u32 address)
 {
 	struct work *work = own_work();
-	const struct box_rule *rule = work ? image_at(work, address) : NULL;
+	const struct box_header *header = work ? box_header_of(work) : NULL;
+	const struct box_rule *rule = header ? image_near(work, header, address) : NULL;
 
 	if (rule)
-		work->start.stateful_verdicts |= apply_rule(work, rule, address);
+		work->start.stateful_verdicts |= apply_rule(work, header, rule, address);
 	return 0;
 }
 

@@ -13,6 +13,7 @@
 /* The longest TCP header and the payload behind it; or an ICMP error with all that is undone. */
 #define BODY_BYTES 128
 #define MOST_OPTIONS (OPTION_BYTES / 2)
+#define SPARE_OFFSET 32
 
 enum fragment_place {
 	FRAGMENT_NONE,
@@ -64,7 +65,12 @@ struct work {
 		__u8 is_mapped;
 		/* A routing header names the address that the transport's checksum covers. */
 		__u8 ends_elsewhere;
-		__u32 link;
+		/* It is cut short or malformed, and has yet to meet the list for that. */
+		__u8 is_odd;
+		/* How many of its options the search has taken up. */
+		__u8 pass;
+		__u16 unused;
+		__u64 link;
 	} __attribute__((aligned(8))) start;
 	__u32 bank;
 	__u8 version;
@@ -81,11 +87,10 @@ struct work {
 	__u8 header_length;
 	__u8 loaded;
 	__u32 body_length;
-	__u16 table;
-	__u16 tables_end;
-	__u32 pass;
-	/* Of `body`. While options are parsed, the last is the place of the next. */
-	__u8 option_offsets[MOST_OPTIONS + 8];
+	__u32 table;
+	__u32 tables_end;
+	/* Of `body`. The last is room for a place that the verifier is not to follow. */
+	__u8 option_offsets[SPARE_OFFSET + 1];
 	__u64 key[BOX_WORDS];
 	/* As on the wire. The body has room behind it, for whole words at any offset. */
 	union {
@@ -181,7 +186,8 @@ static __always_inline __u64 at_most(__u64 number, __u64 limit)
 	return number < limit ? number : limit;
 }
 
-#define BODY(work, type, offset) (*(type *)&(work)->body[below(offset, BODY_BYTES)])
+/* By way of `void`, or the compiler reads it byte by byte. */
+#define BODY(work, type, offset) (*(type *)((void *)(work) + offsetof(struct work, body) + below(offset, BODY_BYTES)))
 
 /* The mask of the first `bytes` of a word as it lies in memory; `bytes` may be any number. */
 static __always_inline __u64 leading_bytes(__s64 bytes)

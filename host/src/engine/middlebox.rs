@@ -81,6 +81,7 @@ impl Engine {
     /// Returns once packets meet the new rules. If they are refused, nothing has changed.
     pub fn change_rules(&mut self, change: &Change) -> Result<RuleSummary> {
         let before = self.middlebox.book().enabled.clone();
+        let had_rules = self.middlebox.book().rules().len() > 0;
         self.apply_change(change)?;
         let new = Vec::from_iter(self.middlebox.book().enabled.difference(&before).cloned());
         // A driver's refusal shows only now.
@@ -91,10 +92,17 @@ impl Engine {
             return Err(refusal);
         }
         let book = self.middlebox.book();
+        let mut warnings = self.rule_warnings();
+        if let Change::Load(file) = change
+            && had_rules
+            && book.rules().len() == 0
+        {
+            warnings.push(format!("{} has no rules, so none is left", file.name));
+        }
         Ok(RuleSummary {
             enabled: book.enabled.clone(),
             rules: book.rules().len(),
-            warnings: self.rule_warnings(),
+            warnings,
         })
     }
 

@@ -28,6 +28,8 @@ pub struct Entry {
     /// A `box_rule` with all that follows it, and with no rank, serial or slot yet.
     pub record: Vec<u64>,
     pub is_doubt: bool,
+    /// Of the option by which it is found.
+    pub option_kind: Option<u8>,
     /// What it adds to its version's `enum box_need`.
     pub needs: u32,
 }
@@ -79,7 +81,6 @@ pub fn entries(rule: &Rule, interfaces: &Interfaces) -> Result<Vec<Entry>, Strin
         Some(_) => (abi::FACT_ICMP, abi::FACT_MAYBE_ICMP),
         None => (0, 0),
     };
-    let when = |holds: bool, fact: u32| if holds { fact } else { 0 };
     let facts = is
         | when(rule.scope.needs_ip, abi::FACT_IP)
         | when(rule.is_stateful, abi::FACT_FLOW)
@@ -128,12 +129,16 @@ fn assemble(
 ) -> Result<Entry, String> {
     let is_anchored = conditions.anchor();
     let mut blobs = edits.blobs.clone();
+    let anchor = conditions.options.first().filter(|_| is_anchored).and_then(OptionTest::as_words);
+    let is_simple = conditions.options.len() == usize::from(anchor.is_some())
+        && conditions.clauses.iter().all(|clause| clause.len() == 1);
     let mut checks = Vec::new();
     let ends = abi::CHECK_ENDS_CLAUSE as u8;
     let tests = conditions.facts.iter().chain(&conditions.fixed).map(|bits| bits.test());
     checks.extend(
         tests.chain(conditions.spans.iter().map(|span| span.test())).map(|test| test.check(ends)),
     );
+    checks.extend(anchor.into_iter().flatten().map(|test| test.check(ends)));
     for clause in &conditions.clauses {
         let flags = |index: usize| if index + 1 == clause.len() { ends } else { 0 };
         checks.extend(clause.iter().enumerate().map(|(index, test)| test.check(flags(index))));
@@ -158,7 +163,7 @@ fn assemble(
     let header = abi::box_rule {
         chance: edits.chance,
         verdict: edits.verdict,
-        flags: edits.flags | if is_anchored { abi::RULE_ANCHORED as u8 } else { 0 },
+        flags: edits.flags | (when(is_anchored, abi::RULE_ANCHORED) | when(is_simple && word_checks <= abi::SIMPLE_CHECKS as usize, abi::RULE_SIMPLE)) as u8,
         word_checks: word_checks as u16,
         option_checks: conditions.options.len() as u16,
         edits: edits.edits.len() as u32,
@@ -180,8 +185,13 @@ fn assemble(
     };
     let (needs, is_doubt) =
         (conditions.needs | abi::NEED_PACKET, u32::from(edits.verdict) == abi::BOX_DOUBTS);
+    let option_kind = conditions.options.first().filter(|_| is_anchored).map(|test| test.check.option_kind);
     let (key, span) = conditions.into_key(is_anchored);
-    Ok(Entry { version, list, key, span, record, is_doubt, needs })
+    Ok(Entry { version, list, key, span, record, is_doubt, option_kind, needs })
+}
+
+fn when(holds: bool, bits: u32) -> u32 {
+    if holds { bits } else { 0 }
 }
 
 fn blob(bytes: &[u8]) -> abi::box_blob {

@@ -1,23 +1,19 @@
 //! An image's directory and hit counters, which a later shunt can read too.
 
-use bytemuck::Zeroable;
+use std::mem::offset_of;
 
 use super::memory::Memory;
 use crate::abi;
 
 pub struct Ledger<'a> {
     memory: &'a Memory,
-    header: abi::box_header,
+    header: abi::box_ledger,
 }
 
 impl<'a> Ledger<'a> {
     pub fn of(memory: &'a Memory) -> Self {
-        let mut header = abi::box_header::zeroed();
-        if !memory.is_empty() {
-            let words: &mut [u64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut header));
-            (0..).zip(words).for_each(|(index, word)| *word = memory.load(index * 8));
-        }
-        Self { memory, header }
+        let word = |index: u32| memory.load(offset_of!(abi::box_header, ledger) as u32 + index * 8);
+        Self { memory, header: bytemuck::cast(if memory.is_empty() { [0; 2] } else { [0, 1].map(word) }) }
     }
 
     fn counter(&self, stripe: u32, slot: u32) -> u32 {

@@ -66,7 +66,7 @@ impl Image {
         memory.take(descriptor(LISTS, 0) as usize)?;
         let directory = memory.take(slots as usize * 8)?;
         let hits = memory.take(slots as usize * 8 * (stripes as usize + 1))?;
-        let header = abi::box_header { directory, hits, slots, stripes, ..Zeroable::zeroed() };
+        let header = abi::box_header { ledger: abi::box_ledger { directory, hits, slots, stripes }, ..Zeroable::zeroed() };
         memory.fill(0, bytemuck::cast_slice(&[header]));
         Ok(Self {
             memory,
@@ -149,11 +149,19 @@ impl Image {
         for key in &keys {
             let place = self.table_for(number, mask_of(key))?;
             self.lists[number].tables[place].insert(&mut self.memory, key, address)?;
+            entry.option_kind.into_iter().for_each(|kind| self.note_kind(entry.version, kind, number, place));
             tables.push((number, place));
         }
         tables.sort_unstable();
         tables.dedup();
         Ok(tables)
+    }
+
+    fn note_kind(&self, version: Version, kind: u8, list: usize, place: usize) {
+        let address = offset_of!(abi::box_header, option_tables) + (version as usize * 256 + usize::from(kind)) * 8;
+        let (table, known) = ((list * abi::LIST_TABLES as usize + place) as u64, self.memory.load(address as u32));
+        let first = if known == 0 { table } else { table.min(known & u64::from(u32::MAX)) };
+        self.memory.publish(address as u32, (known >> 32).max(table + 1) << 32 | first);
     }
 
     fn table_for(&mut self, number: usize, mask: Mask) -> Result<usize> {

@@ -99,7 +99,13 @@ fn one_match<'a>(cursor: &mut Cursor<'a>) -> Parsed<(Word<'a>, Match)> {
         let (_, distance) = nearest(&word.lower(), subject_names().chain(TARGETS));
         let is_misspelt =
             distance <= word.text().len() / 3 && word.text().starts_with(char::is_alphabetic);
-        if condition.is_none() && is_misspelt { unknown(&word, &TARGETS) } else { mistake }
+        match word.text().split_once('-') {
+            _ if condition.is_none() && is_misspelt => unknown(&word, &TARGETS),
+            Some((low, high)) if low.starts_with(|c: char| c.is_ascii_digit()) => {
+                mistake.remedy(format!("{subject} >= {low} {subject} <= {high}"))
+            }
+            _ => mistake,
+        }
     })?;
     let condition = condition.unwrap_or(Condition::Equal);
     if condition.is_order() && !matches!(value, Value::Number(_)) {
