@@ -10,7 +10,7 @@ static __always_inline enum reason pass_middlebox(struct context *ctx, struct pa
 
 	if (!KNOB(KNOB_MIDDLEBOX) || packet->prefix.flags & PREFIX_REWRITTEN)
 		return REASON_FAST;
-	outcome = box_stage(ctx);
+	outcome = box_stage(ctx, packet->prefix.hash);
 	if (likely(outcome == BOX_PASSED))
 		return REASON_FAST;
 	if (outcome != BOX_DROPPED)

@@ -50,6 +50,9 @@ pub struct Settings {
     /// How many 5-tuple rules; the targets are for 100000
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1024..=200_000))]
     rules: u32,
+    /// The targets are for 1024; each has a 5-tuple rule of its own
+    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..=12_500))]
+    flows: u32,
     /// How many turns each contender gets
     #[arg(long, default_value_t = 31, value_parser = value_parser!(u32).range(1..=1000))]
     rounds: u32,
@@ -68,10 +71,10 @@ struct Contest {
     least: f64,
 }
 
-fn contest(scenario: Scenario, count: u32) -> Result<Contest> {
+fn contest(scenario: Scenario, count: u32, flows: u32) -> Result<Contest> {
     let transport =
         if scenario == Scenario::Options { Transport::TcpWithOptions } else { Transport::Udp };
-    let traffic = Traffic { transport, ..Traffic::USUAL };
+    let traffic = Traffic { transport, flows, ..Traffic::USUAL };
     let state = match scenario {
         Scenario::Stateful => State::Tracked,
         Scenario::Nat => State::Translated,
@@ -111,7 +114,7 @@ fn contest(scenario: Scenario, count: u32) -> Result<Contest> {
 }
 
 fn compare(scenario: Scenario, settings: &Settings) -> Result<Value> {
-    let Contest { title, mut routers, least } = contest(scenario, settings.rules)?;
+    let Contest { title, mut routers, least } = contest(scenario, settings.rules, settings.flows)?;
     let progress = ProgressBar::new(settings.rounds.into());
     for _ in progress.wrap_iter(0..settings.rounds) {
         for router in &mut routers {
@@ -129,7 +132,7 @@ fn compare(scenario: Scenario, settings: &Settings) -> Result<Value> {
     let ratio = |other: &Router| {
         Summary::of(ours.rates.iter().zip(&other.rates).map(|(ours, theirs)| ours / theirs))
     };
-    println!("{title}, 64-byte frames, {} flows, one core", Traffic::USUAL.flows);
+    println!("{title}, 64-byte frames, {} flows, one core", settings.flows);
     println!("  {:18}{:>10}{:>12}  shunt's rate over this", "", "Mpps", "ns/packet");
     let mut rows = Vec::new();
     for router in &routers {
@@ -177,6 +180,7 @@ fn time_changes(count: u32) -> Result<Value> {
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
+    ensure!(settings.flows <= settings.rules, "--flows cannot be more than --rules");
     let wanted =
         if settings.scenario.is_empty() { Scenario::value_variants() } else { &settings.scenario };
     let measure = |&scenario: &Scenario| match scenario {

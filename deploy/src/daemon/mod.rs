@@ -87,7 +87,7 @@ impl Daemon {
     /// Consumes the engine, so the lease has ended when this returns.
     fn serve(mut self) -> Result<Ending> {
         self.announce(None);
-        self.engine.rule_warnings().iter().for_each(|warning| warn!("{}", printable(warning)));
+        self.engine.rule_warnings(0).iter().for_each(|warning| warn!("{}", printable(warning)));
         info!("running; `shunt status` shows the traffic, and Ctrl-C stops");
         loop {
             self.wait()?;

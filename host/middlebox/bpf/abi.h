@@ -138,11 +138,25 @@ struct box_ledger {
 	__u32 stripes;
 };
 
+#define MEMO_WORDS 12
+
+/* All the bits that the rules of a main list read. */
+struct memo_key {
+	/* 0 where memos are not to be used. */
+	__u64 length;
+	__u8 words[16];
+	__u64 masks[MEMO_WORDS];
+	__u64 unused;
+};
+
 struct box_header {
 	__u64 needs[VERSION_COUNT];
 	__u64 lengths[VERSION_COUNT][LIST_COUNT];
 	struct box_ledger ledger;
-	__u64 unused[2];
+	/* Changes with the rules in force, after them. Never 0. */
+	__u64 generation;
+	__u64 unused;
+	struct memo_key memo_keys[VERSION_COUNT];
 	/* By kind, the option tables that have it: one past the last above the first. */
 	__u64 option_tables[VERSION_OTHER][256];
 	/* LIST_TABLES of struct box_table follow for each list. */
@@ -165,8 +179,17 @@ enum rule_flag {
 	RULE_EDITS_PAYLOAD = 0x20,
 	/* What the parse stage found may no longer be true. */
 	RULE_RESHAPES = 0x40,
-	/* It has up to SIMPLE_CHECKS of words, which all must hold, and they say all unless options repeat. */
+	/* It has up to SIMPLE_CHECKS of words, which all must hold, and they say all unless options
+	 * repeat. */
 	RULE_SIMPLE = 0x80,
+};
+
+/* Enough to apply a rule that only accepts or drops, without reading it. */
+enum brief {
+	BRIEF_SLOT = 0xffffff,
+	/* From here up, its verdict if that is all and certain. */
+	BRIEF_VERDICT_SHIFT = 28,
+	BRIEF_STATEFUL = 0x1000000,
 };
 
 #define SIMPLE_CHECKS 8
@@ -180,7 +203,8 @@ struct box_rule {
 	/* Orders the rewrites. Both are 0 while the rule is not in force. */
 	__u32 rank;
 	__u32 serial;
-	__u32 slot;
+	/* See enum brief. */
+	__u32 brief;
 	__u16 chance;
 	__u8 verdict;
 	__u8 flags;
@@ -257,7 +281,7 @@ struct box_edit {
 #define CONNECTION_RULES 4
 #define REWRITING_RULES 256
 
-/* A rule's slot stays the same from one image to the next. */
+/* It stays the same from one image to the next. In a connection, `slot` is the whole brief. */
 struct rule_name {
 	__u32 slot;
 	__u32 serial;

@@ -10,22 +10,26 @@ struct {
 	__type(value, struct box_trace);
 } box_trace SEC(".maps");
 
-static __always_inline void count_hit(struct work *work, const struct box_header *header, const struct box_rule *rule)
+static __always_inline void trace_rule(const struct box_rule *rule)
+{
+	struct box_trace *trace = only_entry(&box_trace);
+	__u64 count = trace ? trace->count++ : TRACED_RULES;
+
+	barrier_var(count);
+	if (trace && count < TRACED_RULES)
+		trace->serials[count] = rule->serial;
+}
+
+static __always_inline void count_hit(struct work *work, const struct box_header *header,
+				      __u32 slot)
 {
 	__u64 *hits;
 
-	if (KNOB(KNOB_DRY_RUN)) {
-		struct box_trace *trace = only_entry(&box_trace);
-		__u64 count = trace ? trace->count++ : TRACED_RULES;
-
-		barrier_var(count);
-		if (trace && count < TRACED_RULES)
-			trace->serials[count] = rule->serial;
-		return;
-	}
 	if (unlikely(!work->stripe))
 		work->stripe = bpf_get_smp_processor_id() % HIT_STRIPES + 1;
-	hits = image_near(work, header, header->ledger.hits + ((work->stripe - 1) * header->ledger.slots + rule->slot) * 8);
+	hits = image_near(work, header,
+			  header->ledger.hits +
+				  ((work->stripe - 1) * header->ledger.slots + slot) * 8);
 	if (hits && KNOB(KNOB_SHARED_STRIPES))
 		__sync_fetch_and_add(hits, 1);
 	else if (hits)
@@ -70,16 +74,40 @@ static __always_inline void note_rewrite(struct work *work, const struct box_rul
 }
 
 /* Returns its verdict. A later fragment has had its luck with the first. */
-static __always_inline __u8 apply_rule(struct work *work, const struct box_header *header, const struct box_rule *rule,
-				       __u32 address)
+static __always_inline __u8 apply_rule(struct work *work, const struct box_header *header,
+				       struct match match)
 {
-	if (unlikely(rule->verdict == BOX_DOUBTS))
-		return BOX_DOUBTS;
-	count_hit(work, header, rule);
+	__u8 verdict = match.brief >> BRIEF_VERDICT_SHIFT;
+	const struct box_rule *rule;
+
+	if (unlikely(verdict == BOX_DOUBTS))
+		return verdict;
+	if (!KNOB(KNOB_DRY_RUN)) {
+		count_hit(work, header, match.brief & BRIEF_SLOT);
+		if (verdict)
+			return verdict;
+	}
+	rule = image_near(work, header, match.address);
+	if (unlikely(!rule))
+		return 0;
+	if (KNOB(KNOB_DRY_RUN))
+		trace_rule(rule);
 	if (rule->edits && (!work->start.is_related || rule->flags & RULE_MAPS))
-		note_rewrite(work, rule, address);
+		note_rewrite(work, rule, match.address);
 	if (unlikely(rule->chance < CERTAIN) && (work->start.fragment == FRAGMENT_FOLLOWER ||
 						 bpf_get_prandom_u32() % CERTAIN >= rule->chance))
 		return 0;
 	return rule->verdict;
+}
+
+/* A stateful rule waits until the packet's connection is known. */
+static __always_inline void note_match(struct work *work, const struct box_header *header,
+				       struct match match)
+{
+	if (!(match.brief & BRIEF_STATEFUL))
+		work->start.verdicts |= apply_rule(work, header, match);
+	else if (work->start.opener_count < CONNECTION_RULES)
+		work->openers[below(work->start.opener_count++, CONNECTION_RULES)] = match;
+	else
+		work->start.is_over_limits = true;
 }

@@ -41,10 +41,12 @@ static __always_inline const struct box_header *box_header_of(const struct work 
 }
 
 /* The same, without a lookup for what lies in the header's page. */
-static __always_inline void *image_near(const struct work *work, const struct box_header *header, __u64 address)
+static __always_inline void *image_near(const struct work *work, const struct box_header *header,
+					__u64 address)
 {
 	barrier_var(address);
-	return likely(address < BOX_PAGE_BYTES) ? (void *)header + address : image_at(work, address);
+	return likely(address < BOX_PAGE_BYTES) ? (void *)header + address
+						: image_at(work, address);
 }
 
 static __always_inline const void *after_checks(const struct box_rule *rule, __u32 count)
@@ -66,8 +68,9 @@ static __always_inline const struct box_blob *blob_of(const struct box_rule *rul
 static __always_inline __u32 address_of(const struct work *work, const struct box_header *header,
 					struct rule_name name)
 {
-	const __u64 *entry = name.slot < header->ledger.slots
-				     ? image_near(work, header, header->ledger.directory + name.slot * 8)
+	__u32 slot = name.slot & BRIEF_SLOT;
+	const __u64 *entry = slot < header->ledger.slots
+				     ? image_near(work, header, header->ledger.directory + slot * 8)
 				     : NULL;
 	__u64 found = entry ? READ_ONCE(*entry) : 0;
 

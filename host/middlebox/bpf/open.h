@@ -64,7 +64,7 @@ __noinline int box_begin_connection(void)
 		work->choices[i].rank = 0;
 #pragma nounroll
 	for (int i = 0; i < CONNECTION_RULES && i < work->start.opener_count; i++)
-		box_enrol(work->openers[i]);
+		box_enrol(work->openers[i].address);
 	work->dice = bpf_get_prandom_u32();
 	if (choices[MAPPED_SEQUENCE].rank)
 		direction->sequence_offset =
@@ -262,7 +262,7 @@ __noinline int box_track(struct context *ctx)
 	}
 #pragma nounroll
 	for (int i = 0; i < CONNECTION_RULES && i < work->start.opener_count; i++)
-		box_apply_stateful(work->openers[i]);
+		box_apply_stateful(work->openers[i].address, work->openers[i].brief);
 	/* What another rule drops opens nothing. */
 	if (!work->start.opener_count ||
 	    (is_dropped(work) && !(work->start.stateful_verdicts & BOX_DROPS)))

@@ -113,7 +113,10 @@ static __always_inline bool read_ipv6(struct context *ctx, struct work *work)
 
 	work->protocol = ip->nexthdr;
 	if (unlikely(ip->version != 6 ||
-		     !place_body(ctx, work, sizeof(*ip), length ? sizeof(*ip) + length : 0)))
+		     !place_body(ctx, work, sizeof(*ip),
+				 length || !(is_segmented(ctx) || ip->nexthdr == IPPROTO_HOPOPTS)
+					 ? sizeof(*ip) + length
+					 : 0)))
 		return false;
 #pragma nounroll
 	for (int seen = 0; unlikely(hides_transport(work->protocol)); seen++) {
@@ -229,7 +232,8 @@ static __always_inline __u64 read_ip(struct context *ctx, struct work *work)
 
 static __always_inline void sum_up(struct context *ctx, struct work *work, __u64 depths, __u64 type)
 {
-	work->key[WORD_SUMMARY] = depths | (__u64)work->facts << SUMMARY_FACTS | type << SUMMARY_ETHERTYPE;
+	work->key[WORD_SUMMARY] =
+		depths | (__u64)work->facts << SUMMARY_FACTS | type << SUMMARY_ETHERTYPE;
 	work->key[WORD_INTERFACES] = (__u64)ingress_of(ctx) << 32;
 	work->start.is_odd = work->facts / FACT_MALFORMED & 1;
 }
@@ -261,10 +265,11 @@ __noinline int box_read(struct context *ctx)
 }
 
 /*
- * Does what box_read() would for whole TCP or UDP right behind an untagged header, when no rule reads a
- * payload. Returns whether the frame is such.
+ * Does what box_read() would for whole TCP or UDP right behind an untagged header, when no rule
+ * reads a payload. Returns whether the frame is such.
  */
-static __always_inline bool read_plain(struct context *ctx, struct work *work, const struct box_header *header, bool of_ipv4)
+static __always_inline bool read_plain(struct context *ctx, struct work *work,
+				       const struct box_header *header, bool of_ipv4)
 {
 	const __u32 size = of_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
 	const __u32 version = of_ipv4 ? VERSION_IPV4 : VERSION_IPV6;
@@ -275,10 +280,13 @@ static __always_inline bool read_plain(struct context *ctx, struct work *work, c
 	__u32 needs = READ_ONCE(header->needs[version]), length, protocol;
 	__u64 *body = (__u64 *)work->body;
 
-	if (unlikely((needs & (NEED_PACKET | NEED_PAYLOAD)) != NEED_PACKET || (void *)(transport + 1) > end ||
+	if (unlikely((needs & (NEED_PACKET | NEED_PAYLOAD)) != NEED_PACKET ||
+		     (void *)(transport + 1) > end ||
 		     (HOOK == HOOK_TC && AS_SKB(ctx)->vlan_present)))
 		return false;
-	if (unlikely(of_ipv4 ? *(const __u8 *)ip != 0x45 || four->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)
+	if (unlikely(of_ipv4 ? *(const __u8 *)ip != 0x45 ||
+				       four->frag_off &
+					       bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)
 			     : six->version != 6))
 		return false;
 	protocol = of_ipv4 ? four->protocol : six->nexthdr;
@@ -304,7 +312,8 @@ static __always_inline bool read_plain(struct context *ctx, struct work *work, c
 		if (unlikely(length < TCP_FIXED_BYTES || (void *)transport + TCP_FIXED_BYTES > end))
 			return false;
 		work->key[WORD_TRANSPORT + 1] = bpf_be64_to_cpu(body[1] = transport[1]);
-		work->key[WORD_TRANSPORT + 2] = bpf_be64_to_cpu(body[2] = joined(*(const __u32 *)&transport[2], 0));
+		work->key[WORD_TRANSPORT + 2] =
+			bpf_be64_to_cpu(body[2] = joined(*(const __u32 *)&transport[2], 0));
 		work->facts = FACT_IP | FACT_BODY | FACT_FLOW | FACT_TCP | FACT_MAYBE_TCP;
 		work->header_length = (((const __u8 *)transport)[12] >> 4) * 4;
 		work->loaded = TCP_FIXED_BYTES;
@@ -319,13 +328,15 @@ static __always_inline bool read_plain(struct context *ctx, struct work *work, c
 }
 
 /* Returns whether any rule is for this kind of frame. */
-static __always_inline bool read_frame(struct context *ctx, struct work *work, const struct box_header *header)
+static __always_inline bool read_frame(struct context *ctx, struct work *work,
+				       const struct box_header *header)
 {
 	const __be16 *place = frame_start(ctx) + 2 * ETH_ALEN;
 	__u16 type = (void *)(place + 1) <= frame_end(ctx) ? bpf_ntohs(*place) : 0;
 
-	if (unlikely(type == ETH_P_IP ? !read_plain(ctx, work, header, true)
-				      : type != ETH_P_IPV6 || !read_plain(ctx, work, header, false)))
+	if (unlikely(type == ETH_P_IP
+			     ? !read_plain(ctx, work, header, true)
+			     : type != ETH_P_IPV6 || !read_plain(ctx, work, header, false)))
 		return box_read(ctx);
 	if (work->needs & NEED_OPTIONS && work->facts & FACT_TCP)
 		read_options(ctx, work);

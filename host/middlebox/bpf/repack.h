@@ -137,7 +137,8 @@ __noinline int box_pack_options(void)
 	*at = 0;
 #pragma nounroll
 	for (int i = 0; i < MOST_OPTIONS && i < work->start.option_count; i++) {
-		*(union option *)((void *)work + offsetof(struct work, packed) + below(*at, 64)) = work->options[i];
+		*(union option *)((void *)work + offsetof(struct work, packed) + below(*at, 64)) =
+			work->options[i];
 		*at += work->options[i].length;
 	}
 	end = (__u64 *)&work->packed[below(*at, 64)];

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/middlebox/bpf/apply.h"
+#include "host/middlebox/bpf/memo.h"
 #include "host/middlebox/bpf/options.h"
 
 /* So many tables share one call of the loop's body. */
@@ -35,17 +35,19 @@ static __always_inline void start_list(struct work *work, const struct box_heade
 }
 
 /*
- * Returns whether tables are left. After the main list come the tables that have each option's kind,
- * and then those for odd packets.
+ * Returns whether tables are left. After the main list come the tables that have each option's
+ * kind, and then those for odd packets.
  */
 static __always_inline bool find_tables(struct work *work, const struct box_header *header)
 {
 	if (work->table < work->tables_end)
 		return true;
 #pragma nounroll
-	for (int i = 0; i < MOST_OPTIONS && READ_ONCE(work->start.pass) < work->start.option_count; i++) {
+	for (int i = 0; i < MOST_OPTIONS && READ_ONCE(work->start.pass) < work->start.option_count;
+	     i++) {
 		__u32 at = option_offset(work, work->start.pass++);
-		__u64 tables = READ_ONCE(header->option_tables[below(work->version, 2)][BODY(work, __u8, at)]);
+		__u64 tables = READ_ONCE(
+			header->option_tables[below(work->version, 2)][BODY(work, __u8, at)]);
 
 		if (!tables)
 			continue;
@@ -65,7 +67,8 @@ static __always_inline bool find_tables(struct work *work, const struct box_head
 /* Goes through some of the list's tables, and returns the link to the first candidates, or 0. */
 static __always_inline __u32 probe_tables(struct work *work, const struct box_header *header)
 {
-	const struct box_table *table = (const struct box_table *)(header + 1) + below(work->table, 16 * LIST_TABLES);
+	const struct box_table *table =
+		(const struct box_table *)(header + 1) + below(work->table, 16 * LIST_TABLES);
 	__u32 left = work->tables_end - work->table, hash;
 	const __u64 *bucket = NULL;
 
@@ -128,14 +131,6 @@ static __always_inline bool options_hold(const struct work *work, const struct b
 	return true;
 }
 
-static __always_inline void note_opener(struct work *work, __u32 address)
-{
-	if (work->start.opener_count >= CONNECTION_RULES)
-		work->start.is_over_limits = true;
-	else
-		work->openers[below(work->start.opener_count++, CONNECTION_RULES)] = address;
-}
-
 __noinline int box_rule_holds(__u32 address)
 {
 	struct work *work = own_work();
@@ -144,7 +139,8 @@ __noinline int box_rule_holds(__u32 address)
 	return rule && words_hold(work, rule) && options_hold(work, rule);
 }
 
-static __always_inline bool rule_holds(const struct work *work, const struct box_rule *rule, __u32 address)
+static __always_inline bool rule_holds(const struct work *work, const struct box_rule *rule,
+				       __u32 address)
 {
 	const struct box_check *check = (const void *)(rule + 1);
 	__u32 count = rule->word_checks;
@@ -173,10 +169,9 @@ static __always_inline void try_rule(struct work *work, const struct box_header 
 	rule = link ? image_near(work, header, link) : NULL;
 	if (!rule || !READ_ONCE(rule->rank) || !rule_holds(work, rule, link))
 		return;
-	if (rule->flags & RULE_STATEFUL)
-		note_opener(work, link);
-	else
-		work->start.verdicts |= apply_rule(work, header, rule, link);
+	if (unlikely(work->start.is_noting) && !work->start.pass)
+		add_to_memo(work, (struct match){link, rule->brief});
+	note_match(work, header, (struct match){link, rule->brief});
 }
 
 struct searcher {
@@ -207,6 +202,15 @@ static __always_inline void search(struct work *work, const struct box_header *h
 {
 	struct searcher searcher = {work, header};
 
-	start_list(work, header, LIST_MAIN);
+	if (header->memo_keys[below(work->version, 4)].length && !work->start.is_odd &&
+	    !KNOB(KNOB_DRY_RUN) && box_recall()) {
+		if (!work->start.option_count)
+			return;
+		work->table = work->tables_end;
+	} else {
+		start_list(work, header, LIST_MAIN);
+	}
 	bpf_loop(MOST_STEPS, search_step, &searcher, 0);
+	if (unlikely(work->start.is_noting))
+		box_remember();
 }

@@ -37,7 +37,8 @@ static __always_inline bool follow_rules(struct context *ctx, struct work *work)
 	return !work->start.is_over_limits;
 }
 
-__noinline int box_stage(struct context *ctx)
+/* `hash` is of its flow. */
+__noinline int box_stage(struct context *ctx, __u32 hash)
 {
 	const struct box_state *state = KNOB(KNOB_MIDDLEBOX) ? only_entry(&box_state) : NULL;
 	struct work *work;
@@ -47,6 +48,7 @@ __noinline int box_stage(struct context *ctx)
 	if (unlikely(!work))
 		return BOX_PASSED;
 	barrier_var(work);
+	work->hash = hash;
 	work->bank = READ_ONCE(state->bank);
 	__builtin_memset(&work->start, 0, sizeof(work->start));
 	passes = follow_rules(ctx, work);

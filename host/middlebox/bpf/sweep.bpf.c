@@ -1,5 +1,6 @@
 /* What the daemon test-runs to turn the connection table's queue. Its maps are the middlebox's. */
 #include "host/middlebox/bpf/fragment.h"
+#include "host/middlebox/bpf/memo.h"
 #include "host/middlebox/bpf/table.h"
 
 /* The frame has a byte for each entry to look at. */

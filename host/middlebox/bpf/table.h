@@ -83,7 +83,7 @@ static __always_inline bool is_fresh(const struct direction *direction)
 	return twin && twin->cookie && (__s64)twin->last_seen >= oldest;
 }
 
-/* Leaves the addresses of its rules in `members`. */
+/* Leaves its rules in `members`. */
 static __always_inline bool is_alive(struct work *work, const struct direction *direction)
 {
 	const struct box_header *header = is_fresh(direction) ? box_header_of(work) : NULL;
@@ -92,11 +92,12 @@ static __always_inline bool is_alive(struct work *work, const struct direction *
 		return false;
 #pragma nounroll
 	for (int i = 0; i < CONNECTION_RULES; i++) {
-		work->members[i] = 0;
+		work->members[i].address = 0;
 		if (i >= direction->rule_count)
 			break;
-		work->members[i] = address_of(work, header, direction->rules[i]);
-		if (unlikely(!work->members[i]))
+		work->members[i] = (struct match){address_of(work, header, direction->rules[i]),
+						  direction->rules[i].slot};
+		if (unlikely(!work->members[i].address))
 			return false;
 	}
 	return true;

@@ -19,8 +19,8 @@ static __always_inline void make_flow_key(struct work *work)
 
 static __always_inline bool is_newcomer(const struct work *work, __u32 address)
 {
-	for (int i = 0; i < CONNECTION_RULES && work->members[i]; i++) {
-		if (work->members[i] == address)
+	for (int i = 0; i < CONNECTION_RULES && work->members[i].address; i++) {
+		if (work->members[i].address == address)
 			return false;
 	}
 	return true;
@@ -38,20 +38,20 @@ static __always_inline bool add_member(struct direction *direction, const struct
 	if (count >= CONNECTION_RULES)
 		return false;
 	direction->rules[below(count, CONNECTION_RULES)] =
-		(struct rule_name){rule->slot, rule->serial};
+		(struct rule_name){rule->brief, rule->serial};
 	barrier();
 	direction->rule_count = count + 1;
 	return true;
 }
 
-__noinline int box_apply_stateful(__u32 address)
+__noinline int box_apply_stateful(__u32 address, __u32 brief)
 {
 	struct work *work = own_work();
 	const struct box_header *header = work ? box_header_of(work) : NULL;
-	const struct box_rule *rule = header ? image_near(work, header, address) : NULL;
 
-	if (rule)
-		work->start.stateful_verdicts |= apply_rule(work, header, rule, address);
+	if (header)
+		work->start.stateful_verdicts |=
+			apply_rule(work, header, (struct match){address, brief});
 	return 0;
 }
 
@@ -66,7 +66,7 @@ __noinline int box_join(__u32 address)
 	/* A rule for malformed options has a second address. */
 	if (!header || rule->flags & RULE_MAPS ||
 	    !is_newcomer(work,
-			 address_of(work, header, (struct rule_name){rule->slot, rule->serial})))
+			 address_of(work, header, (struct rule_name){rule->brief, rule->serial})))
 		return false;
 	direction =
 		work->start.is_related || KNOB(KNOB_DRY_RUN) ? NULL : find_direction(&work->flow);
@@ -148,11 +148,12 @@ static __always_inline bool find_connection(struct context *ctx, struct work *wo
 static __always_inline void apply_connection(struct work *work)
 {
 #pragma nounroll
-	for (int i = 0; i < CONNECTION_RULES && work->members[i]; i++)
-		box_apply_stateful(work->members[i]);
+	for (int i = 0; i < CONNECTION_RULES && work->members[i].address; i++)
+		box_apply_stateful(work->members[i].address, work->members[i].brief);
 #pragma nounroll
 	for (int i = 0; i < CONNECTION_RULES && i < work->start.opener_count; i++) {
-		if (unlikely(work->openers[i] != work->members[0]) && box_join(work->openers[i]))
-			box_apply_stateful(work->openers[i]);
+		if (unlikely(work->openers[i].address != work->members[0].address) &&
+		    box_join(work->openers[i].address))
+			box_apply_stateful(work->openers[i].address, work->openers[i].brief);
 	}
 }

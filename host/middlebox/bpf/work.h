@@ -32,6 +32,21 @@ struct fate {
 	__u64 network[NETWORK_WORDS];
 };
 
+struct match {
+	__u32 address;
+	__u32 brief;
+};
+
+#define MEMO_RULES 3
+
+/* Up to four words of key share the first cache line. */
+struct memo {
+	__u32 generation;
+	__u32 count;
+	struct match matches[MEMO_RULES];
+	__u64 key[MEMO_WORDS];
+};
+
 struct choice {
 	__u64 rank;
 	__u64 upper;
@@ -69,10 +84,12 @@ struct work {
 		__u8 is_odd;
 		/* How many of its options the search has taken up. */
 		__u8 pass;
-		__u16 unused;
+		/* What it matches in the main list goes into `memo`. */
+		__u16 is_noting;
 		__u64 link;
 	} __attribute__((aligned(8))) start;
 	__u32 bank;
+	__u32 hash;
 	__u8 version;
 	__u8 protocol;
 	__u16 facts;
@@ -112,10 +129,10 @@ struct work {
 
 	struct flow_key flow;
 	struct direction direction;
-	/* Addresses in the image: of the stateful rules that match, and of those of the connection.
-	 */
-	__u32 openers[CONNECTION_RULES];
-	__u32 members[CONNECTION_RULES];
+	/* The stateful rules that match, and those of the connection. */
+	struct match openers[CONNECTION_RULES];
+	struct match members[CONNECTION_RULES];
+	struct memo memo;
 	/* Each a rank above an address, the highest first. */
 	__u64 rewrites[REWRITING_RULES];
 
@@ -187,7 +204,8 @@ static __always_inline __u64 at_most(__u64 number, __u64 limit)
 }
 
 /* By way of `void`, or the compiler reads it byte by byte. */
-#define BODY(work, type, offset) (*(type *)((void *)(work) + offsetof(struct work, body) + below(offset, BODY_BYTES)))
+#define BODY(work, type, offset)                                                                   \
+	(*(type *)((void *)(work) + offsetof(struct work, body) + below(offset, BODY_BYTES)))
 
 /* The mask of the first `bytes` of a word as it lies in memory; `bytes` may be any number. */
 static __always_inline __u64 leading_bytes(__s64 bytes)

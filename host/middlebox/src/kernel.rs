@@ -10,14 +10,15 @@ use crate::journal::Whereabouts;
 use crate::{Counters, Error, Result, Settings, abi};
 
 const SWEEPER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sweep.bpf.o"));
-pub const FRAGMENT_MAP: &str = "box_fragments";
+/// Those that are large, and that a program without the stage needs no room in.
+pub const LARGE_MAPS: [&str; 2] = ["box_fragments", "box_memos"];
 pub const TRACE_MAP: &str = "box_trace";
 const STATE_MAP: &str = "box_state";
 const TABLE_MAP: &str = "box_table";
 const QUEUE_MAP: &str = "box_queue";
 const COUNTER_MAP: &str = "box_counters";
-const SHARED_MAPS: [&str; 6] =
-    [STATE_MAP, PAGE_MAP, TABLE_MAP, QUEUE_MAP, FRAGMENT_MAP, COUNTER_MAP];
+const SHARED_MAPS: [&str; 7] =
+    [STATE_MAP, PAGE_MAP, TABLE_MAP, QUEUE_MAP, LARGE_MAPS[0], LARGE_MAPS[1], COUNTER_MAP];
 /// Runs of the sweeper in a second: under 1% of a core, and a full table in about two minutes.
 const SWEEP_RUNS: u64 = 16;
 const SHORTEST_FRAME: u64 = 14;

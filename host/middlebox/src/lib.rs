@@ -18,7 +18,7 @@ mod settings;
 
 pub use connections::{Connection, Connections, Reader, Tuple};
 pub use error::{Error, Result};
-pub use kernel::{FRAGMENT_MAP, Machine, TRACE_MAP};
+pub use kernel::{LARGE_MAPS, Machine, TRACE_MAP};
 pub use middlebox::{Change, Middlebox};
 pub use nic_table::{NIC_RULE_MAP, NicTable};
 pub use offload::NicRules;

@@ -241,8 +241,12 @@ impl Middlebox {
         let (kernel, book) = (self.kernel.insert(kernel), &self.book);
         let former = Memory::find(&kernel.maps, kernel.bank())?;
         let memory = Memory::new(&kernel.maps, former.bank ^ abi::BOX_BANK_PAGES)?;
-        let image =
-            Image::new(memory, book.slots + book.slots / 4 + SPARE_SLOTS, self.machine.cpus)?;
+        let image = Image::new(
+            memory,
+            &former,
+            book.slots + book.slots / 4 + SPARE_SLOTS,
+            self.machine.cpus,
+        )?;
         let mut built =
             Built { image, placements: Vec::with_capacity(book.held.len()), named: Vec::new() };
         let mut prepare = || {

@@ -53,7 +53,11 @@ impl Links {
 
 impl Rulebook {
     pub fn rules(&self) -> impl ExactSizeIterator<Item = &Rule> {
-        self.held.iter().map(|held| &held.rule)
+        self.rules_from(0)
+    }
+
+    pub fn rules_from(&self, first: usize) -> impl ExactSizeIterator<Item = &Rule> {
+        self.held[first.min(self.held.len())..].iter().map(|held| &held.rule)
     }
 
     /// The commands that make this rulebook from none.

@@ -81,7 +81,7 @@ impl Engine {
     /// Returns once packets meet the new rules. If they are refused, nothing has changed.
     pub fn change_rules(&mut self, change: &Change) -> Result<RuleSummary> {
         let before = self.middlebox.book().enabled.clone();
-        let had_rules = self.middlebox.book().rules().len() > 0;
+        let count = self.middlebox.book().rules().len();
         self.apply_change(change)?;
         let new = Vec::from_iter(self.middlebox.book().enabled.difference(&before).cloned());
         // A driver's refusal shows only now.
@@ -92,18 +92,15 @@ impl Engine {
             return Err(refusal);
         }
         let book = self.middlebox.book();
-        let mut warnings = self.rule_warnings();
+        let is_one_rule = matches!(change, Change::Command(_)) && book.rules().len() != count;
+        let mut warnings = self.rule_warnings(if is_one_rule { count } else { 0 });
         if let Change::Load(file) = change
-            && had_rules
+            && count > 0
             && book.rules().len() == 0
         {
             warnings.push(format!("{} has no rules, so none is left", file.name));
         }
-        Ok(RuleSummary {
-            enabled: book.enabled.clone(),
-            rules: book.rules().len(),
-            warnings,
-        })
+        Ok(RuleSummary { enabled: book.enabled.clone(), rules: book.rules().len(), warnings })
     }
 
     fn apply_change(&mut self, change: &Change) -> Result<()> {
@@ -153,12 +150,13 @@ impl Engine {
         })
     }
 
-    pub fn rule_warnings(&self) -> Vec<String> {
+    /// Of the interfaces, and of the rules from `first_rule` on.
+    pub fn rule_warnings(&self, first_rule: usize) -> Vec<String> {
         let book = self.middlebox.book();
         let unpoliced = book.enabled.iter().filter_map(|name| self.why_unpoliced(name));
         unpoliced
             .map(|error| error.to_string())
-            .chain(rule_warnings(&self.watcher.snapshot, book))
+            .chain(rule_warnings(&self.watcher.snapshot, book, first_rule))
             .collect()
     }
 

@@ -30,8 +30,8 @@ impl Policing {
     }
 }
 
-/// What keeps the rules from working as they read.
-pub fn warnings(snapshot: &Snapshot, book: &Rulebook) -> Vec<String> {
+/// What keeps the rules from working as they read. Those before `first_rule` are not looked at.
+pub fn warnings(snapshot: &Snapshot, book: &Rulebook, first_rule: usize) -> Vec<String> {
     if book.enabled.is_empty() && book.rules().len() > 0 {
         return vec![
             "no interface is enabled, so no rule applies yet: shunt rule enable IFACE".into(),
@@ -41,10 +41,12 @@ pub fn warnings(snapshot: &Snapshot, book: &Rulebook) -> Vec<String> {
     let ports = Vec::from_iter(
         enabled.map(|port| (port, snapshot.bridge_of(port).map_or(port, |(bridge, _)| bridge))),
     );
-    let warnings: BTreeSet<_> =
-        book.rules().flat_map(|rule| of_new_sources(snapshot, &ports, rule)).collect();
+    let warnings: BTreeSet<_> = book
+        .rules_from(first_rule)
+        .flat_map(|rule| of_new_sources(snapshot, &ports, rule))
+        .collect();
     let named: BTreeSet<&str> = book
-        .rules()
+        .rules_from(first_rule)
         .flat_map(Rule::interfaces)
         .chain(book.enabled.iter().map(String::as_str))
         .collect();

@@ -328,7 +328,11 @@ impl OptionTest {
     pub fn as_words(&self) -> Option<[Test; 2]> {
         let abi::box_check { option_kind, option_length, mask, low, span, flags, .. } = self.check;
         let value = u16::from_be_bytes([option_kind, option_length]).into();
-        let head = Bits { word: abi::WORD_OPTION_HEAD as u8, mask: if option_length == 0 { 0xff00 } else { 0xffff }, value };
+        let head = Bits {
+            word: abi::WORD_OPTION_HEAD as u8,
+            mask: if option_length == 0 { 0xff00 } else { 0xffff },
+            value,
+        };
         let data = Test { word: abi::WORD_OPTION_DATA as u8, mask, low, span };
         (self.rest.is_none() && flags == 0).then(|| [head.test(), data])
     }

@@ -34,6 +34,24 @@ pub struct Entry {
     pub needs: u32,
 }
 
+impl Entry {
+    const HEADER_WORDS: usize = size_of::<abi::box_rule>() / 8;
+
+    pub fn header(&self) -> &abi::box_rule {
+        &bytemuck::cast_slice(&self.record[..Self::HEADER_WORDS])[0]
+    }
+
+    pub fn word_checks(&self) -> &[abi::box_check] {
+        let words = usize::from(self.header().word_checks) * size_of::<abi::box_check>() / 8;
+        bytemuck::cast_slice(&self.record[Self::HEADER_WORDS..][..words])
+    }
+
+    pub fn set_slot(&mut self, slot: u32) {
+        bytemuck::cast_slice_mut::<_, abi::box_rule>(&mut self.record[..Self::HEADER_WORDS])[0]
+            .brief |= slot;
+    }
+}
+
 /// How much of a packet must be there for the rule to be decided and applied.
 #[derive(Default)]
 struct Depths {
@@ -161,9 +179,17 @@ fn assemble(
         }
     }
     let header = abi::box_rule {
+        brief: when(u32::from(edits.flags) & abi::RULE_STATEFUL != 0, abi::BRIEF_STATEFUL)
+            | when(
+                u32::from(edits.chance) == abi::CERTAIN,
+                u32::from(edits.verdict) << abi::BRIEF_VERDICT_SHIFT,
+            ),
         chance: edits.chance,
         verdict: edits.verdict,
-        flags: edits.flags | (when(is_anchored, abi::RULE_ANCHORED) | when(is_simple && word_checks <= abi::SIMPLE_CHECKS as usize, abi::RULE_SIMPLE)) as u8,
+        flags: edits.flags
+            | (when(is_anchored, abi::RULE_ANCHORED)
+                | when(is_simple && word_checks <= abi::SIMPLE_CHECKS as usize, abi::RULE_SIMPLE))
+                as u8,
         word_checks: word_checks as u16,
         option_checks: conditions.options.len() as u16,
         edits: edits.edits.len() as u32,
@@ -185,7 +211,8 @@ fn assemble(
     };
     let (needs, is_doubt) =
         (conditions.needs | abi::NEED_PACKET, u32::from(edits.verdict) == abi::BOX_DOUBTS);
-    let option_kind = conditions.options.first().filter(|_| is_anchored).map(|test| test.check.option_kind);
+    let option_kind =
+        conditions.options.first().filter(|_| is_anchored).map(|test| test.check.option_kind);
     let (key, span) = conditions.into_key(is_anchored);
     Ok(Entry { version, list, key, span, record, is_doubt, option_kind, needs })
 }

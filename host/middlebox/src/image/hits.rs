@@ -13,7 +13,10 @@ pub struct Ledger<'a> {
 impl<'a> Ledger<'a> {
     pub fn of(memory: &'a Memory) -> Self {
         let word = |index: u32| memory.load(offset_of!(abi::box_header, ledger) as u32 + index * 8);
-        Self { memory, header: bytemuck::cast(if memory.is_empty() { [0; 2] } else { [0, 1].map(word) }) }
+        Self {
+            memory,
+            header: bytemuck::cast(if memory.is_empty() { [0; 2] } else { [0, 1].map(word) }),
+        }
     }
 
     fn counter(&self, stripe: u32, slot: u32) -> u32 {

@@ -2,6 +2,7 @@
 //! changes build a new image aside.
 
 mod hits;
+mod memo;
 mod memory;
 mod table;
 
@@ -12,6 +13,7 @@ use std::mem::offset_of;
 use bytemuck::Zeroable;
 
 pub use self::hits::Ledger;
+use self::memo::MemoKey;
 pub use self::memory::{Memory, PAGE_MAP};
 pub use self::table::Mask;
 use self::table::{Table, mask_of};
@@ -24,6 +26,7 @@ pub const MOST_MASKS: usize = 512;
 const FEW: usize = 4;
 /// What ranges may take of a list, so that every mask still finds room.
 const TABLES_FOR_RANGES: usize = abi::LIST_TABLES as usize - 2 * MOST_MASKS;
+const GENERATION: u32 = offset_of!(abi::box_header, generation) as u32;
 const LISTS: usize = (abi::VERSION_COUNT * abi::LIST_COUNT) as usize;
 
 /// A list's number, and a table's place in it.
@@ -55,28 +58,38 @@ pub struct Image {
     /// Rules that could apply to the same packets share one record: its address, and their number.
     doubts: HashMap<u64, (u32, usize)>,
     hasher: RandomState,
+    memo_keys: [MemoKey; 3],
+    /// Goes on from the former image's, since memos outlive that.
+    generation: u32,
     next_rank: u32,
     /// How many rules have been removed, and are still looked at.
     pub removed: usize,
 }
 
 impl Image {
-    pub fn new(mut memory: Memory, slots: u32, cpus: u32) -> Result<Self> {
+    pub fn new(mut memory: Memory, former: &Memory, slots: u32, cpus: u32) -> Result<Self> {
         let stripes = cpus.min(abi::HIT_STRIPES);
         memory.take(descriptor(LISTS, 0) as usize)?;
         let directory = memory.take(slots as usize * 8)?;
         let hits = memory.take(slots as usize * 8 * (stripes as usize + 1))?;
-        let header = abi::box_header { ledger: abi::box_ledger { directory, hits, slots, stripes }, ..Zeroable::zeroed() };
+        let header = abi::box_header {
+            ledger: abi::box_ledger { directory, hits, slots, stripes },
+            ..Zeroable::zeroed()
+        };
         memory.fill(0, bytemuck::cast_slice(&[header]));
-        Ok(Self {
+        let mut image = Self {
             memory,
             lists: Default::default(),
             masks: HashMap::new(),
             doubts: HashMap::new(),
             hasher: RandomState::new(),
+            memo_keys: Default::default(),
+            generation: if former.is_empty() { 0 } else { former.load(GENERATION) as u32 },
             next_rank: 1,
             removed: 0,
-        })
+        };
+        image.forget_memos();
+        Ok(image)
     }
 
     pub fn ledger(&self) -> Ledger<'_> {
@@ -111,11 +124,15 @@ impl Image {
             if identity.is_some_and(|identity| self.doubts.contains_key(&identity)) {
                 continue;
             }
-            bytemuck::cast_slice_mut::<_, u32>(&mut entry.record)
-                [offset_of!(abi::box_rule, slot) / 4] = slot;
+            entry.set_slot(slot);
             let address = self.memory.take(size_of_val(&entry.record[..]))?;
             self.memory.fill(address, &entry.record);
             let tables = self.index(&entry, address)?;
+            if entry.list == abi::LIST_MAIN {
+                let count = self.lists[list_of(&entry)].tables.len();
+                placement.needs_more |=
+                    self.memo_keys[entry.version as usize].add(&self.memory, &entry, count);
+            }
             match identity {
                 Some(identity) => _ = self.doubts.insert(identity, (address, 0)),
                 None => placement.records.push(address),
@@ -149,7 +166,10 @@ impl Image {
         for key in &keys {
             let place = self.table_for(number, mask_of(key))?;
             self.lists[number].tables[place].insert(&mut self.memory, key, address)?;
-            entry.option_kind.into_iter().for_each(|kind| self.note_kind(entry.version, kind, number, place));
+            entry
+                .option_kind
+                .into_iter()
+                .for_each(|kind| self.note_kind(entry.version, kind, number, place));
             tables.push((number, place));
         }
         tables.sort_unstable();
@@ -158,8 +178,10 @@ impl Image {
     }
 
     fn note_kind(&self, version: Version, kind: u8, list: usize, place: usize) {
-        let address = offset_of!(abi::box_header, option_tables) + (version as usize * 256 + usize::from(kind)) * 8;
-        let (table, known) = ((list * abi::LIST_TABLES as usize + place) as u64, self.memory.load(address as u32));
+        let address = offset_of!(abi::box_header, option_tables)
+            + (version as usize * 256 + usize::from(kind)) * 8;
+        let (table, known) =
+            ((list * abi::LIST_TABLES as usize + place) as u64, self.memory.load(address as u32));
         let first = if known == 0 { table } else { table.min(known & u64::from(u32::MAX)) };
         self.memory.publish(address as u32, (known >> 32).max(table + 1) << 32 | first);
     }
@@ -194,6 +216,12 @@ impl Image {
         }
         placement.records.iter().rev().for_each(|&address| self.memory.publish(address, identity));
         placement.masks.iter().for_each(|&mask| *self.masks.entry(mask).or_default() += 1);
+        self.forget_memos();
+    }
+
+    fn forget_memos(&mut self) {
+        self.generation = self.generation.checked_add(1).unwrap_or(1);
+        self.memory.publish(GENERATION, self.generation.into());
     }
 
     pub fn remove(&mut self, placement: &Placement, name: abi::rule_name) {
@@ -216,6 +244,7 @@ impl Image {
             }
         }
         self.removed += 1;
+        self.forget_memos();
     }
 }
 
