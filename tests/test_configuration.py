@@ -247,9 +247,36 @@ CASES = {
         both(FAST, [1]),
     ),
     "source becomes local": (["ip address add 10.0.0.2/32 dev lo"], only_v4("source-check", [])),
-    "accept_local": (
-        [sysctl("ipv4.conf.eth0.accept_local=1")],
-        [(v4(src="10.0.2.1"), "source-check", [1])],
+    **{
+        f"accept_local on {scope}": (
+            [sysctl(f"ipv4.conf.{scope}.accept_local=1")],
+            [
+                (v4(src="10.0.0.1"), FAST, [1]),
+                (v4(src="10.0.2.1"), FAST, [1]),
+                (v4(src="198.51.100.7"), FAST, [1]),
+            ],
+        )
+        for scope in ("eth0", "all")
+    },
+    "accept_local on egress": (
+        [sysctl("ipv4.conf.eth1.accept_local=1")],
+        [(v4(src="10.0.2.1"), "source-check", [])],
+    ),
+    "accept_local with strict rp_filter": (
+        [sysctl("ipv4.conf.eth0.accept_local=1 ipv4.conf.all.rp_filter=1")],
+        [
+            (v4(), FAST, [1]),
+            (v4(src="10.0.0.1"), "source-check", [1]),
+            (v4(src="10.0.2.1"), "source-check", []),
+        ],
+    ),
+    "accept_local with loose rp_filter": (
+        [sysctl("ipv4.conf.all.accept_local=1 ipv4.conf.eth0.rp_filter=2")],
+        [(v4(src="10.0.2.1"), "source-check", [1]), (v4(src="198.51.100.7"), "source-check", [])],
+    ),
+    "accept_local with the full check that a realm brings": (
+        [sysctl("ipv4.conf.eth0.accept_local=1"), "ip route add 10.7.0.0/16 via 10.0.2.2 realm 5"],
+        [(v4(src="10.0.2.1"), FAST, [1]), (v4(src="10.0.2.255"), "source-check", [])],
     ),
     "rule by source": (
         [*TABLE_2, "ip rule add from 10.0.0.3 table 2", "ip -6 rule add from 2001:db8::3 table 2"],
@@ -384,6 +411,14 @@ def test_configuration(twins, name):
     for frame, path, ports in packets:
         outcome = twins.expect(frame, path)
         assert ports is None or outcome.ports() == ports, frame.summary()
+
+
+def test_accept_local_ends_for_a_cached_flow(hooked):
+    own = v4(src="10.0.2.1")
+    hooked.configure(sysctl("ipv4.conf.eth0.accept_local=1"))
+    assert hooked.expect([own, own], FAST).ports() == [1, 1]
+    hooked.configure(sysctl("ipv4.conf.eth0.accept_local=0"))
+    assert hooked.expect(own, "source-check").ports() == []
 
 
 def test_under_the_agilio_profile_nothing_is_redirected():
