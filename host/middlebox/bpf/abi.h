@@ -139,6 +139,8 @@ struct box_ledger {
 };
 
 #define MEMO_WORDS 12
+/* Leaves room for a version, since each has keys of its own shape. */
+#define GENERATION_STEP 4
 
 /* All the bits that the rules of a main list read. */
 struct memo_key {

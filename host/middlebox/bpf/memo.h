@@ -7,20 +7,22 @@
 
 #include "host/middlebox/bpf/apply.h"
 
+#define MEMO_PAIRS 4096
+
 struct memo_pair {
 	struct memo ways[2];
 };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 4096);
+	__uint(max_entries, MEMO_PAIRS);
 	__type(key, __u32);
 	__type(value, struct memo_pair);
 } box_memos SEC(".maps");
 
 static __always_inline struct memo_pair *memos_of(const struct work *work)
 {
-	__u32 index = work->hash % 4096;
+	__u32 index = work->hash % MEMO_PAIRS;
 
 	return bpf_map_lookup_elem(&box_memos, &index);
 }
@@ -53,7 +55,7 @@ __noinline int box_recall(void)
 
 	if (unlikely(!pair))
 		return false;
-	work->memo.generation = READ_ONCE(header->generation);
+	work->memo.generation = READ_ONCE(header->generation) + work->version;
 	shape = &header->memo_keys[below(work->version, 4)];
 	words = READ_ONCE(shape->length);
 #pragma unroll
@@ -84,7 +86,7 @@ __noinline int box_remember(void)
 
 	if (!pair)
 		return 0;
-	if (pair->ways[0].generation == work->memo.generation)
+	if ((pair->ways[0].generation ^ work->memo.generation) < GENERATION_STEP)
 		pair->ways[1] = pair->ways[0];
 	pair->ways[0] = work->memo;
 	return 0;

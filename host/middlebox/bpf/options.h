@@ -3,6 +3,9 @@
 
 #include "host/middlebox/bpf/access.h"
 
+/* With their NOPs. */
+#define USUAL_OPTIONS 8
+
 enum option_kind {
 	OPTION_END,
 	OPTION_NOP,
@@ -66,7 +69,6 @@ __noinline int box_parse_options(struct context *ctx)
 	barrier();
 	end = at_most(work->header_length, work->loaded);
 	barrier_var(end);
-	work->start.option_count = 0;
 #pragma nounroll
 	for (int i = 0; i < OPTION_BYTES && at < end; i++) {
 		const __u8 *option = &BODY(work, __u8, at);
@@ -99,11 +101,45 @@ __noinline int box_parse_options(struct context *ctx)
 static __always_inline void read_options(struct context *ctx, struct work *work)
 {
 	work->is_repacked = false;
+	work->start.option_count = 0;
 	if (unlikely(!has_whole_header(work)))
 		work->facts |= FACT_MALFORMED;
 	if (work->header_length <= TCP_FIXED_BYTES)
 		return;
 	box_parse_options(ctx);
+}
+
+/* Does the same without a call, for a few well-formed options. Returns whether they are such. */
+static __always_inline bool read_usual_options(struct context *ctx, struct work *work)
+{
+	__u64 at = TCP_FIXED_BYTES, kinds = 0;
+
+	work->is_repacked = false;
+	if (work->header_length == TCP_FIXED_BYTES)
+		return true;
+	if (unlikely(work->header_length < TCP_FIXED_BYTES || !copy_options(ctx, work)))
+		return false;
+#pragma nounroll
+	for (int i = 0; i < USUAL_OPTIONS; i++) {
+		const __u8 *option = &BODY(work, __u8, at);
+		__u64 kind = option[0], length = 1;
+
+		if (kind != OPTION_NOP) {
+			length = option[1];
+			if (unlikely(kind > OPTION_TIMESTAMP || length < 2 ||
+				     fixed_length(kind) != length || kinds >> kind & 1))
+				return false;
+			work->option_offsets[below(work->start.option_count++, 32)] = at;
+		}
+		kinds |= 1ull << kind;
+		at += length;
+		if (at == READ_ONCE(work->header_length)) {
+			work->facts |= (kinds & 1 << OPTION_NOP ? FACT_NOP_OPTION : 0) |
+				       (kinds >> OPTION_MSS ? FACT_OPTION : 0);
+			return true;
+		}
+	}
+	return false;
 }
 
 static __always_inline __u32 option_offset(const struct work *work, __u32 index)

@@ -338,7 +338,8 @@ static __always_inline bool read_frame(struct context *ctx, struct work *work,
 			     ? !read_plain(ctx, work, header, true)
 			     : type != ETH_P_IPV6 || !read_plain(ctx, work, header, false)))
 		return box_read(ctx);
-	if (work->needs & NEED_OPTIONS && work->facts & FACT_TCP)
+	if (work->needs & NEED_OPTIONS && work->facts & FACT_TCP &&
+	    unlikely(!read_usual_options(ctx, work)))
 		read_options(ctx, work);
 	sum_up(ctx, work, ALL_DEPTHS, is_ipv4(work) ? ETH_P_IP : ETH_P_IPV6);
 	return true;

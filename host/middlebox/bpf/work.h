@@ -41,6 +41,7 @@ struct match {
 
 /* Up to four words of key share the first cache line. */
 struct memo {
+	/* Plus the version. */
 	__u32 generation;
 	__u32 count;
 	struct match matches[MEMO_RULES];

@@ -72,7 +72,7 @@ impl Programs {
         .resize(CACHE_MAP, constants.cache_pairs(variant))
         .resize(ARRIVAL_MAP, 1)
         .resize(shunt_middlebox::LARGE_MAPS[0], 1)
-.resize(shunt_middlebox::LARGE_MAPS[1], 1)
+        .resize(shunt_middlebox::LARGE_MAPS[1], 1)
         .resize(shunt_middlebox::NIC_RULE_MAP, if emulates { shunt_nic::abi::NIC_RULES } else { 1 })
         .resize(
             blocklist::ENTRY_MAP,

@@ -220,7 +220,8 @@ impl Image {
     }
 
     fn forget_memos(&mut self) {
-        self.generation = self.generation.checked_add(1).unwrap_or(1);
+        self.generation =
+            self.generation.wrapping_add(abi::GENERATION_STEP).max(abi::GENERATION_STEP);
         self.memory.publish(GENERATION, self.generation.into());
     }
 
