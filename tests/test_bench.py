@@ -10,6 +10,14 @@ from harness.shunt import BINARY, wait_until
 BENCH = f"{BINARY}-bench"
 
 
+def measured(folder, arguments):
+    file = folder / "results.json"
+    command = [BENCH, *arguments.split(), "--json", file]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
+    return json.loads(file.read_text())
+
+
 def test_demo():
     done = subprocess.run([BENCH, "demo"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
@@ -35,11 +43,8 @@ def test_interrupted_demo_leaves_no_daemon():
 
 
 def test_benchmark_measures_every_contender(tmp_path):
-    file = tmp_path / "results.json"
-    command = [BENCH, "router", "--rounds", "1", "--milliseconds", "20", "--json", file]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
-    for outcome in json.loads(file.read_text()):
+    results = measured(tmp_path, "router --rounds 1 --milliseconds 20")
+    for outcome in results:
         rates = {row["contender"]: row["mpps"]["median"] for row in outcome["rows"]}
         assert {"Linux", "shunt --offload off", "shunt --offload emulated"} < set(rates)
         assert min(rates.values()) > 0
@@ -54,12 +59,10 @@ def test_offload_benchmark_forwards_with_the_prefix_already_made():
 
 
 def test_firewall_benchmark_measures_every_scenario(tmp_path):
-    file = tmp_path / "results.json"
-    short = "--rounds 1 --milliseconds 20 --flows 1024 --load-rules 200 --idle-seconds 1"
-    command = [BENCH, "firewall", *short.split(), "--json", file]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
-    results = json.loads(file.read_text())
+    results = measured(
+        tmp_path,
+        "firewall --rounds 1 --milliseconds 20 --flows 1024 --load-rules 200 --idle-seconds 1",
+    )
     scenarios = [outcome["scenario"] for outcome in results["rates"]]
     assert scenarios == ["blocklist", "mixed", "ipset", "masquerade-udp", "masquerade-tcp"]
     for outcome in results["rates"]:
@@ -69,32 +72,27 @@ def test_firewall_benchmark_measures_every_scenario(tmp_path):
 
 
 def test_switch_benchmark_measures_the_fast_path(tmp_path):
-    file = tmp_path / "results.json"
-    command = [BENCH, "switch", "--rounds", "1", "--milliseconds", "20", "--json", file]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
-    shares = {
-        rates["scenario"]: rates["fast_share"] for rates in json.loads(file.read_text())["rates"]
-    }
+    results = measured(tmp_path, "switch --rounds 1 --milliseconds 20")
+    shares = {rates["scenario"]: rates["fast_share"] for rates in results["rates"]}
     assert {"bridge", "bridge-router", "bridge-gateway", "vxlan"} <= set(shares)
     assert min(shares.values()) > 0
 
 
 def test_container_benchmark_measures_the_fast_path(tmp_path):
-    file = tmp_path / "results.json"
-    command = [BENCH, "containers", "--rounds", "1", "--pods", "3", "--json", file]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
-    *loads, arrivals = json.loads(file.read_text())
+    results = measured(tmp_path, "containers --rounds 1 --pods 3")
+    *loads, arrivals = results
     assert [load["fast_share"] > 0 for load in loads] == [True] * 4
     assert arrivals["pods"] == 3
 
 
 def test_monitor_benchmark_measures_every_part(tmp_path):
-    file = tmp_path / "results.json"
-    short = "--rounds 1 --milliseconds 20 --flows 1000"
-    command = [BENCH, "monitor", *short.split(), "--json", file]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
-    figures = json.loads(file.read_text())
+    results = measured(tmp_path, "monitor --rounds 1 --milliseconds 20 --flows 1000")
+    figures = results
     assert (len(figures), sum(figure["target"] is not None for figure in figures)) == (37, 5)
+
+
+def test_middlebox_benchmark_measures_every_scenario(tmp_path):
+    results = measured(tmp_path, "middlebox --rounds 1 --milliseconds 20 --rules 1024")
+    *contests, changes = results
+    assert [contest["rows"][-1]["mpps"]["median"] > 0 for contest in contests] == [True] * 5
+    assert changes["load_seconds"]["median"] > 0

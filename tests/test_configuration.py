@@ -278,6 +278,14 @@ CASES = {
         [sysctl("ipv4.conf.eth0.accept_local=1"), "ip route add 10.7.0.0/16 via 10.0.2.2 realm 5"],
         [(v4(src="10.0.2.1"), FAST, [1]), (v4(src="10.0.2.255"), "source-check", [])],
     ),
+    "accept_local with a realm, and an own address that is a broadcast one": (
+        [
+            sysctl("ipv4.conf.eth0.accept_local=1"),
+            "ip route add 10.7.0.0/16 via 10.0.2.2 realm 5",
+            "ip address add 10.0.2.255/32 dev lo",
+        ],
+        [(v4(src="10.0.2.255"), "source-check", [])],
+    ),
     "rule by source": (
         [*TABLE_2, "ip rule add from 10.0.0.3 table 2", "ip -6 rule add from 2001:db8::3 table 2"],
         [*both(FAST, [1]), (v4(src="10.0.0.3"), FAST, [2]), (v6(src="2001:db8::3"), FAST, [2])],

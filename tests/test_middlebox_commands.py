@@ -251,6 +251,15 @@ def test_a_source_that_linux_would_refuse_gets_a_warning(box):
     assert "rp_filter" in strict
 
 
+def test_chained_gro_gets_a_warning_on_tc():
+    with running_middlebox("--hook tc") as box:
+        assert box.json("add", "all mod ip-dscp 1")["warnings"] == []
+        box.device.router.run("ethtool -K eth1 rx-gro-list on")
+        box.shunt.run("sync")
+        [warning] = box.json("add", "all mod ip-dscp 2")["warnings"]
+        assert "ethtool -K eth1 rx-gro-list off" in warning
+
+
 def test_commands_need_the_daemon(device, shunt):
     for command in ("list", "save", "flush", "enable eth0", KEPT):
         done = Middlebox(device, shunt).attempt(*command.split())

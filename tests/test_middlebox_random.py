@@ -60,8 +60,7 @@ def bridge_port(frame):
 
 def routed_port(frame):
     packet = Layout(frame)
-    # Linux takes off a tag that only gives a priority, and has no device for the others.
-    if not packet.network or packet.link[12:-2] not in (b"", PRIORITY_TAG):
+    if not packet.network:
         return None
     return f"eth{packet.network[17 if packet.network[0] >> 4 == 4 else 28]}"
 

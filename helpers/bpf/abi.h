@@ -97,6 +97,8 @@ enum source_kind {
 	/* Inside a local, broadcast or other route that is not unicast, in some table. */
 	SOURCE_MAYBE_LOCAL = 1,
 	SOURCE_OWN_ADDRESS,
+	/* Also a broadcast address, which accept_local does not always let in. */
+	SOURCE_OWN_BROADCAST,
 };
 
 /* The effective rp_filter of a port. */

@@ -136,8 +136,8 @@ static __always_inline bool source_is_valid(void *ctx, const struct flow *flow, 
 	const __u32 *kind = prefix_lookup(&local_sources, flow_source(flow), AF_INET);
 	struct flow reverse;
 
-	if (kind && *kind == SOURCE_OWN_ADDRESS)
-		return check == SOURCE_CHECK_ANY;
+	if (kind && *kind >= SOURCE_OWN_ADDRESS)
+		return check == SOURCE_CHECK_ANY && *kind == SOURCE_OWN_ADDRESS;
 	if (!kind && (check == SOURCE_CHECK_OFF || check == SOURCE_CHECK_ANY))
 		return true;
 

@@ -18,6 +18,7 @@ pub struct Limit {
 /// Why a source address needs a closer look; the stricter comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
+    OwnBroadcast,
     OwnAddress,
     MaybeLocal,
 }
@@ -61,6 +62,7 @@ impl RouteMirror {
 
         let sources = flatten(&tables.sources, RouteTables::MAX_PREFIXES).into_iter().map(
             |(prefix, source)| match source {
+                Source::OwnBroadcast => (prefix.into(), abi::SOURCE_OWN_BROADCAST),
                 Source::OwnAddress => (prefix.into(), abi::SOURCE_OWN_ADDRESS),
                 Source::MaybeLocal => (prefix.into(), abi::SOURCE_MAYBE_LOCAL),
             },

@@ -31,10 +31,17 @@ def covered(packet):
     body = without_checksum(packet.body, PLACES[packet.transport])
     if is_icmpv4(packet):
         return body
-    addresses = packet.network[12:20] if packet.ethertype == IPV4 else packet.network[8:40]
-    if packet.detoured:
-        addresses = addresses[:16]
-    return addresses + packet.protocol.to_bytes(2) + len(body).to_bytes(2) + body
+    return addresses(packet) + packet.protocol.to_bytes(2) + len(body).to_bytes(2) + body
+
+
+def addresses(packet):
+    both = packet.network[12:20] if packet.ethertype == IPV4 else packet.network[8:40]
+    return both[:16] if packet.detoured else both
+
+
+def moves_away(before, after):
+    """Whether the pseudo-header changes."""
+    return not is_icmpv4(before) and addresses(before) != addresses(after)
 
 
 def moved(stored, right_before, right_now):

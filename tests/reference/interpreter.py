@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from reference import Unsettled
+from reference import Unsettled, checksums
 from reference.language import Rule
 from reference.layout import Layout
 from reference.matching import hides_from, passes_ip_header, passes_the_rest
@@ -45,6 +45,7 @@ class Interpreter:
         hits = [n for n in passed if n not in blind and passes_the_rest(self.rules[n], packet)]
         fate = refusal(hits, blind) if blind else self.apply(packet, hits, hits)
         if packet.is_first:
+            blind = blind or (hits if fate.counters["fragments"] else [])
             self.first_fragments[packet.datagram] = FirstFragment(len(packet.body), hits, blind)
         return fate
 
@@ -68,6 +69,8 @@ class Interpreter:
         if "drop" in verdicts and "accept" not in verdicts:
             return Fate(None, hits)
         frame, left_out = rewritten(packet, [rule for rule in rules if not rule.verdict])
+        if packet.is_first and packet.is_cut_short and checksums.moves_away(packet, Layout(frame)):
+            return refusal(hits)
         return Fate(frame, hits, Counter(options_left_out=left_out))
 
 

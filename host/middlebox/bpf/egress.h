@@ -24,11 +24,11 @@ __noinline int box_climb(struct context *ctx)
 	const struct port *port, *bridge;
 	const struct station *station;
 	const struct vlan_use *use;
-	__u32 slot, vid = 0;
+	__u32 slot, vid = 0, ingress = ingress_of(ctx);
 
 	if (!work || !load_some(ctx, 0, work->chunk, ETH_ALEN, ETH_ALEN))
 		return 0;
-	port = port_find(upper_of(work, ingress_of(ctx)), &slot);
+	port = port_find(upper_of(work, ingress), &slot);
 	bridge = port && port->layer.master ? port_find(port->layer.master, &slot) : NULL;
 	if (bridge) {
 		if (bridge->layer.flags & LAYER_FILTERS_VLANS)
@@ -41,8 +41,9 @@ __noinline int box_climb(struct context *ctx)
 			work->tag = 0;
 		port = port_find(upper_of(work, bridge->ifindex), &slot);
 	}
-	if (port && !(work->tag & VID_MASK) && (bridge || port_is_addressed(port, work->chunk)))
-		work->fib.ifindex = port->ifindex;
+	/* Any unicast address or tag may be that of a device above, such as a macvlan. */
+	if (bridge || !(work->chunk[0] & 1))
+		work->fib.ifindex = port ? port->ifindex : ingress;
 	return 0;
 }
 

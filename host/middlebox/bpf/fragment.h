@@ -66,6 +66,7 @@ __noinline int box_find_first(void)
 		return false;
 	work->fate = *fate;
 	work->start.verdicts = work->fate.verdicts;
+	work->start.wants = work->fate.wants;
 	work->start.fragment = FRAGMENT_FOLLOWER;
 	return true;
 }
@@ -80,6 +81,7 @@ __noinline int box_leave_fate(int is_dropped, int is_rewritten)
 	verdicts = (work->start.verdicts | work->start.stateful_verdicts) & BOX_ACCEPTS;
 	work->fate.seen_at = bpf_jiffies64();
 	work->fate.verdicts = is_dropped ? BOX_DROPS : verdicts;
+	work->fate.wants = is_rewritten ? work->start.wants & RULE_RESHAPES : 0;
 	for (int i = 0; i < NETWORK_WORDS; i++) {
 		work->fate.written[i] = is_rewritten ? work->written[i] : 0;
 		work->fate.network[i] = work->network[i];

@@ -13,7 +13,6 @@
 #define MOST_TAGS 8
 #define MOST_EXTENSIONS 32
 #define ALL_DEPTHS ((__u64)DEPTH_ALL << SUMMARY_DEPTH | (__u64)DEPTH_ALL << SUMMARY_IP_DEPTH)
-#define MAYBE_ANY (FACT_MAYBE_TCP | FACT_MAYBE_UDP | FACT_MAYBE_ICMP)
 
 /* Returns the EtherType behind the tags. */
 static __always_inline __u16 read_link(struct context *ctx, struct work *work)
@@ -139,6 +138,18 @@ static __always_inline __u16 possible_protocols(const struct work *work)
 						 : 0;
 }
 
+static __always_inline __u32 datagram_length(const struct work *work)
+{
+	return bpf_ntohs(BODY(work, __be16, 4));
+}
+
+/* As __udp4_lib_rcv(). */
+static __always_inline void trim_datagram(struct work *work)
+{
+	if (datagram_length(work) >= 8 && datagram_length(work) < work->body_length)
+		work->body_length = datagram_length(work);
+}
+
 /* Returns whether the fixed header is whole. ICMP's payload starts inside its eight bytes. */
 static __always_inline bool read_transport(struct context *ctx, struct work *work)
 {
@@ -160,6 +171,8 @@ static __always_inline bool read_transport(struct context *ctx, struct work *wor
 		work->facts |= work->facts & FACT_MAYBE_UDP ? FACT_UDP : FACT_ICMP;
 		work->loaded = 8;
 		work->header_length = work->facts & FACT_UDP ? 8 : 4;
+		if (work->facts & FACT_UDP && !work->start.fragment)
+			trim_datagram(work);
 	}
 	work->key[WORD_TRANSPORT] = bpf_be64_to_cpu(words[0]);
 	work->facts |= FACT_FLOW;
@@ -317,7 +330,8 @@ static __always_inline bool read_plain(struct context *ctx, struct work *work,
 		work->facts = FACT_IP | FACT_BODY | FACT_FLOW | FACT_TCP | FACT_MAYBE_TCP;
 		work->header_length = (((const __u8 *)transport)[12] >> 4) * 4;
 		work->loaded = TCP_FIXED_BYTES;
-	} else if (likely(protocol == IPPROTO_UDP && length >= 8)) {
+	} else if (likely(protocol == IPPROTO_UDP && length >= 8 &&
+			  length == datagram_length(work))) {
 		work->facts = FACT_IP | FACT_BODY | FACT_FLOW | FACT_UDP | FACT_MAYBE_UDP;
 		work->header_length = work->loaded = 8;
 	} else {

@@ -138,11 +138,16 @@ __noinline int box_begin_rewrite(struct context *ctx)
 	work->body_sum = sum_body(work);
 	work->is_unfinished = false;
 	if (work->facts & (FACT_TCP | FACT_UDP) && !work->start.fragment) {
+		bool looks_so;
+
 		work->unfinished_sum = BODY(work, __u16, checksum_offset(work->protocol));
-		work->is_unfinished = is_left_to_device(
-			ctx, work->unfinished_sum ==
-				     fold_checksum(work->address_sum + bpf_htons(work->protocol) +
-						   bpf_htonl(work->body_length)));
+		looks_so = work->unfinished_sum ==
+			   fold_checksum(work->address_sum + bpf_htons(work->protocol) +
+					 bpf_htonl(work->body_length));
+		/* A virtio header can leave an inner checksum unfinished, and not say that it is
+		 * one. */
+		if (looks_so || work->facts & FACT_TCP || work->start.ends_elsewhere)
+			work->is_unfinished = is_left_to_device(ctx, looks_so);
 	}
 	if (shifts_sack(work))
 		shift_sack_blocks(work);
@@ -218,6 +223,13 @@ __noinline int box_finish_rewrite(struct context *ctx)
 
 	if (unlikely(!work))
 		return false;
+	/* The checksum that covers the addresses is in another fragment. */
+	if (unlikely(work->start.fragment == FRAGMENT_FIRST) && !(work->facts & FACT_FLOW) &&
+	    work->facts & (is_ipv4(work) ? FACT_MAYBE_TCP | FACT_MAYBE_UDP : MAYBE_ANY) &&
+	    work->address_sum != sum_pseudo_addresses(work)) {
+		work->start.verdicts |= BOX_DOUBTS;
+		return false;
+	}
 	repacks = can_edit_options(work) && work->is_repacked;
 	if (unlikely(repacks)) {
 		of_options = (__u16)box_pack_options();

@@ -14,6 +14,7 @@
 #define BODY_BYTES 128
 #define MOST_OPTIONS (OPTION_BYTES / 2)
 #define SPARE_OFFSET 32
+#define MAYBE_ANY (FACT_MAYBE_TCP | FACT_MAYBE_UDP | FACT_MAYBE_ICMP)
 
 enum fragment_place {
 	FRAGMENT_NONE,
@@ -27,7 +28,8 @@ enum fragment_place {
 struct fate {
 	__u64 seen_at;
 	__u32 covered;
-	__u32 verdicts;
+	__u16 verdicts;
+	__u16 wants;
 	__u64 written[NETWORK_WORDS];
 	__u64 network[NETWORK_WORDS];
 };

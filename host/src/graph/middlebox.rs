@@ -52,7 +52,16 @@ pub fn warnings(snapshot: &Snapshot, book: &Rulebook, first_rule: usize) -> Vec<
         .collect();
     let absent =
         named.into_iter().filter(|name| snapshot.links.iter().all(|link| link.name != *name));
-    absent.map(|name| format!("there is no interface {name:?} for now")).chain(warnings).collect()
+    let chaining =
+        ports.iter().filter(|(port, _)| port.driver.chains_packets && !port.forwards_by_xdp());
+    let of_gro = chaining.map(|(Link { name, .. }, _)| {
+        format!("rules would rewrite only the first of the packets that {name} chains: ethtool -K {name} rx-gro-list off")
+    });
+    absent
+        .map(|name| format!("there is no interface {name:?} for now"))
+        .chain(of_gro)
+        .chain(warnings)
+        .collect()
 }
 
 /// Linux validates the source that a rule gives a packet. Each port comes with the link that routes for it.

@@ -134,7 +134,18 @@ fn add_quirk(snapshot: &Snapshot, prefix: IpNet, quirk: Quirk, graph: &mut Graph
             special(&format!("its route has attribute {attribute}, which is not handled"));
         }
         Quirk::HopLimit => {}
-        Quirk::NotUnicast => graph.tables.sources.push((prefix, Source::MaybeLocal)),
+        Quirk::NotUnicast { is_broadcast } => {
+            graph.tables.sources.push((prefix, Source::MaybeLocal));
+            if let (true, IpNet::V4(network)) = (is_broadcast, prefix) {
+                let own = snapshot
+                    .addresses
+                    .range((network.network(), 0)..=(network.broadcast(), u32::MAX));
+                graph
+                    .tables
+                    .sources
+                    .extend(own.map(|own| (IpNet::V4(own.0.into()), Source::OwnBroadcast)));
+            }
+        }
         // `void_gateways` has those of plain routes.
         Quirk::HostScope
             if prefix.prefix_len() > 0

@@ -128,11 +128,12 @@ impl LinkReader {
         let mut vlan_stripping = ethtool.active_features()?;
         let offloads_all =
             OFFLOADS.iter().all(|&name| vlan_stripping.iter().any(|active| active == name));
+        let chains_packets = vlan_stripping.iter().any(|active| active == "rx-gro-list");
         vlan_stripping.retain(|feature| VLAN_STRIPPING.contains(&feature.as_str()));
         // Not every driver gives its name.
         let name = ethtool.driver().unwrap_or_default();
         let details = (
-            Driver { name, vlan_stripping, offloads_all, ..Default::default() },
+            Driver { name, vlan_stripping, offloads_all, chains_packets, ..Default::default() },
             qdiscs.of_link(&mut self.socket, ifindex)?,
         );
         self.details.insert(ifindex, details.clone());

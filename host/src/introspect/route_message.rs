@@ -74,7 +74,7 @@ pub fn decode(message: Message<'_>) -> io::Result<Option<RouteMessage>> {
         libc::RTN_UNICAST => metrics.and_then(|metrics| metric_quirk(family, metrics, attributes)),
         // A lookup that ends at one of these fails, as with no route.
         libc::RTN_BLACKHOLE | libc::RTN_UNREACHABLE | libc::RTN_PROHIBIT | libc::RTN_THROW => None,
-        _ => ipv4.then_some(Quirk::NotUnicast),
+        kind => ipv4.then_some(Quirk::NotUnicast { is_broadcast: kind == libc::RTN_BROADCAST }),
     };
     let quirk = quirk.map(|quirk| (digest(header, attributes), quirk));
     Ok(Some(RouteMessage { family, destination, quirk, hops, gateway }))

@@ -88,6 +88,6 @@ impl Routes {
         // A default route of that scope is a transparent proxy's, in a table for marked packets.
         let covering = (1..=32).map(|length| IpNet::new_assert(gateway.into(), length).trunc());
         let mut quirks = covering.flat_map(|prefix| self.quirks_at(prefix));
-        quirks.any(|(_, quirk)| matches!(quirk, Quirk::NotUnicast | Quirk::HostScope))
+        quirks.any(|(_, quirk)| matches!(quirk, Quirk::NotUnicast { .. } | Quirk::HostScope))
     }
 }

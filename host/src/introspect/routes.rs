@@ -88,7 +88,7 @@ impl RouteWatcher {
     pub fn note_silent_removals(&mut self, routes: &Routes) {
         // A leftover local or broadcast route costs one lookup, and is worth no scan by itself.
         self.quirks_outdated |= routes.quirks.len() > MAX_QUIRKS / 2
-            || routes.quirks.values().any(|&quirk| quirk != Quirk::NotUnicast);
+            || routes.quirks.values().any(|quirk| !matches!(quirk, Quirk::NotUnicast { .. }));
         self.hops_outdated = true;
     }
 

@@ -136,6 +136,8 @@ pub struct Driver {
     pub vlan_stripping: Vec<String>,
     /// It takes packets with their checksums unfinished and their segments uncut.
     pub offloads_all: bool,
+    /// GRO chains packets, each with its own headers.
+    pub chains_packets: bool,
     /// Read only for a card that shunt has a profile of.
     pub receive_queues: u32,
     /// `None` where the kernel does not report them.

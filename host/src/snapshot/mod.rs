@@ -128,7 +128,9 @@ pub enum Quirk {
         nexthop_object: bool,
     },
     /// An IPv4 route such as `local` or `broadcast`.
-    NotUnicast,
+    NotUnicast {
+        is_broadcast: bool,
+    },
     /// An exception that an ICMP redirect made, or for IPv6 may have made.
     Redirected,
     /// A gateway reached through this IPv4 route is no gateway to Linux, but is one to the helper.
