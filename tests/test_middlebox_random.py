@@ -17,7 +17,7 @@ from reference import Unsettled
 from reference.bench import Rules, addressed, running_bench
 from reference.interpreter import Interpreter
 from reference.layout import Layout
-from reference.random_packets import PRIORITY_TAG, traffic
+from reference.random_packets import traffic
 from reference.random_rules import (
     RANGED,
     broad_rule,

@@ -35,7 +35,7 @@ class Layout:
         self.transport = None if cut is None else TRANSPORTS[ethertype].get(self.protocol)
         self.is_first, self.is_later = self.more and not self.offset, self.offset > 0
         length = int.from_bytes(self.body[4:6])
-        if self.transport == "udp" and not (self.more or self.offset) and 8 <= length:
+        if self.transport == "udp" and not (self.more or self.offset) and length >= 8:
             self.body, self.trailer = self.body[:length], self.body[length:] + self.trailer
         self.is_cut_short = len(self.body) < HEADER_SIZES.get(self.transport, 0)
         has_options = self.transport == "tcp" and not self.is_later and not self.is_cut_short
