@@ -98,20 +98,29 @@ struct block_key {
 
 /* As on the wire. */
 struct nic_key {
-	__u32 source;
-	__u32 destination;
+	__u64 addresses;
 	__u32 ports;
-	/* In a key the protocol, and then which fields it has. In an action the TOS, and the TTL.
-	 */
+	/* The protocol, and then which fields the key has. */
+	__u32 rest;
+};
+
+/* What a rule can rewrite, as on the wire. */
+struct nic_fields {
+	__u64 addresses;
+	__u32 ports;
+	/* The halfword of the IP header that has the TOS, and the one that has the TTL. */
 	__u32 rest;
 };
 
 /* The bits of `mask` get those of `value`. */
 struct nic_action {
 	__u64 hits;
-	struct nic_key mask;
-	struct nic_key value;
-	__u64 drops;
+	struct nic_fields mask;
+	struct nic_fields value;
+	/* The checksums of what `value` puts under each, which the card has no room to sum. */
+	__u16 of_header;
+	__u16 of_transport;
+	__u32 drops;
 };
 
 #define HASH_KEY_WORDS 10

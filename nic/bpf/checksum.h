@@ -9,9 +9,11 @@
 /* The ones' complement sum of a few 32-bit words, from their plain sum, which is below 2^44. */
 static __always_inline __u16 fold_checksum(__u64 sum)
 {
-	sum = (sum & 0xffff) + (sum >> 16);
-	sum = (sum & 0xffff) + (sum >> 16);
-	return sum + (sum >> 16);
+	/* The card's registers have 32 bits. */
+	__u32 rest = (__u16)sum + (__u32)(sum >> 16);
+
+	rest = (rest & 0xffff) + (rest >> 16);
+	return rest + (rest >> 16);
 }
 
 /* As csum_replace4(), this never gives 0xffff. */

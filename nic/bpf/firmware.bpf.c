@@ -36,15 +36,15 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 		count(&nic_counters, true, data, end, &prefix, end - data);
 	if (KNOB(KNOB_NIC_BLOCKLIST) && is_blocked(data, end, &prefix))
 		return XDP_DROP;
+	/* Tables are for applications, and while there are any the rules stay on the host. */
 	if (KNOB(KNOB_NIC_TABLES))
 		policies = search_exact_tables(data, end, &prefix);
-	if (KNOB(KNOB_NIC_RULES) && apply_exact_rules(data, end, &prefix))
+	else if (KNOB(KNOB_NIC_RULES) && apply_exact_rules(data, end, &prefix))
 		return XDP_DROP;
 
 	/* The host leaves a frame that has no prefix to Linux, but would rewrite it again. */
 	if (bpf_xdp_adjust_head(ctx, -(int)sizeof(*front)))
-		return KNOB(KNOB_NIC_RULES) && prefix.flags & PREFIX_REWRITTEN ? XDP_DROP
-									       : XDP_PASS;
+		return prefix.flags & PREFIX_REWRITTEN ? XDP_DROP : XDP_PASS;
 	front = frame_start(ctx);
 	if ((void *)(front + 1) > frame_end(ctx))
 		return XDP_ABORTED;

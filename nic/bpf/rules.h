@@ -21,77 +21,113 @@ struct {
 	__type(value, struct nic_key);
 } nic_rule_mask SEC(".maps");
 
-/* Moves the bytes of a word by one place in memory. */
-#define TO_NEXT_BYTE(word) (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? (word) << 8 : (word) >> 8)
-#define TO_PREVIOUS_BYTE(word)                                                                     \
-	(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? (word) >> 8 : (word) << 8)
+/* The card reads two words for the price of one. */
+#define ADDRESSES(ip) (*(__u64 *)((void *)(ip) + offsetof(struct iphdr, saddr)))
+#define PORTS(ip) (*(__u32 *)((ip) + 1))
 
-/* Returns what the change adds to a ones' complement sum. */
-static __always_inline __u64 set_word(__u32 *place, __u32 mask, __u32 value)
+/* Sets the action's bits of `field` in `place`, and gives those that were there. */
+#define EXCHANGE(place, action, field)                                                             \
+	({                                                                                         \
+		typeof(place) removed = (place) & (action)->mask.field;                            \
+		(place) = ((place) ^ removed) | (action)->value.field;                             \
+		removed;                                                                           \
+	})
+
+/* Sums stay in 32 bits, since wider arithmetic costs the card twice as much. */
+static __always_inline __u32 sum_of_halves(__u32 word)
 {
-	__u32 old = *place, new = (old & ~mask) | value;
+	__u32 upper = word >> 16;
 
-	*place = new;
-	return (__u64)(__u32)~old + new;
+	/* Or the compiler makes a multiplication of it. */
+	barrier_var(upper);
+	return upper + (word & 0xffff);
 }
 
-/* Returns whether it did. In emulation a veth can bring a checksum that is left to the device. */
-static __always_inline bool rewrite_plain(struct iphdr *ip, __u16 *checksum,
-					  const struct nic_action *action)
+static __always_inline __u32 sum_of_quarters(__u64 pair)
 {
-	__u32 *words = (__u32 *)ip, mask = action->mask.rest, value = action->value.rest;
-	__u64 change = (__u64)ip->saddr + ip->daddr + bpf_htons(ip->protocol) +
-		       bpf_htons(bpf_ntohs(ip->tot_len) - sizeof(*ip));
-	const __u32 first = bpf_htonl(0xff000000), second = bpf_htonl(0x00ff0000);
-	__u64 of_header;
+	return sum_of_halves(pair) + sum_of_halves(pair >> 32);
+}
 
-	if (*checksum == fold_checksum(change))
+/* Gives 1 to 0xffff, as UDP needs, or with a `bias` of 1, 0 to 0xfffe. */
+static __always_inline __u16 fold_sum(__u32 sum, __u32 bias)
+{
+	sum = sum_of_halves(sum + bias);
+	return sum + (sum >> 16) - bias;
+}
+
+/*
+ * Returns whether it did. The host gets a checksum that a veth may have left to the device, and one
+ * of 0xffff, which would become 0 here even if nothing that it covers changes.
+ */
+static __always_inline bool rewrite_plain(struct iphdr *ip, __u16 *checksum, __u32 protocol,
+					  __u32 length, const struct nic_action *action)
+{
+	__u32 pseudo = (protocol + length - (__u32)sizeof(*ip)) * bpf_htons(1);
+	__u32 of_transport = *checksum, of_header, addresses;
+	/* Of the two protocols, only UDP has an odd number. */
+	__u32 is_tcp = ~protocol & 1;
+	__u16 *tos = (__u16 *)ip, *ttl = (__u16 *)&ip->ttl;
+	__u64 pair = ADDRESSES(ip);
+	union {
+		__u16 halves[2];
+		__u32 word;
+	} rest;
+
+	if (ip->check == 0xffff || of_transport == 0xffff ||
+	    of_transport == fold_sum(sum_of_quarters(pair) + pseudo, 0))
 		return false;
-	change = set_word(&ip->saddr, action->mask.source, action->value.source) +
-		 set_word(&ip->daddr, action->mask.destination, action->value.destination);
-	of_header = set_word(&words[0], TO_NEXT_BYTE(mask & first), TO_NEXT_BYTE(value & first)) +
-		    set_word(&words[2], TO_PREVIOUS_BYTE(mask & second),
-			     TO_PREVIOUS_BYTE(value & second));
-	ip->check = changed_checksum(ip->check, change + of_header);
-	change += set_word(&words[5], action->mask.ports, action->value.ports);
-	if (ip->protocol == IPPROTO_TCP)
-		*checksum = changed_checksum(*checksum, change);
-	else if (*checksum)
-		*checksum = changed_checksum(*checksum, change) ?: 0xffff;
+	/* The barriers finish each sum before the next begins. A spill costs the card dearly. */
+	barrier_var(pair);
+	addresses = sum_of_quarters(EXCHANGE(pair, action, addresses));
+	ADDRESSES(ip) = pair;
+	barrier_var(addresses);
+	rest.halves[0] = *tos;
+	rest.halves[1] = *ttl;
+	of_header = ip->check + addresses + sum_of_halves(EXCHANGE(rest.word, action, rest));
+	barrier_var(of_header);
+	*tos = rest.halves[0];
+	*ttl = rest.halves[1];
+	ip->check = fold_sum(of_header + action->of_header, 1);
+	addresses += sum_of_halves(EXCHANGE(PORTS(ip), action, ports));
+	if (of_transport | is_tcp)
+		*checksum = fold_sum(of_transport + addresses + action->of_transport, is_tcp);
 	return true;
 }
 
 /* Returns whether to drop it. */
 static __always_inline bool apply_exact_rules(void *data, void *end, struct prefix *prefix)
 {
-	bool is_tcp = prefix->protocol == IPPROTO_TCP;
 	struct iphdr *ip = data + ETH_HLEN;
+	void *transport = ip + 1;
+	__u32 protocol = prefix->protocol, length;
 	const struct nic_key *mask;
 	struct nic_action *action;
 	struct nic_key key;
 	__u16 *checksum;
 
-	if (prefix->flags != (PREFIX_IPV4 | PREFIX_TRANSPORT) || !has_ports(prefix) ||
-	    prefix->l4_offset != ETH_HLEN + sizeof(*ip) || (void *)(ip + 1) + 8 > end ||
-	    bpf_ntohs(ip->tot_len) < sizeof(*ip) + (is_tcp ? 20 : 8))
+	if (prefix->flags != (PREFIX_IPV4 | PREFIX_TRANSPORT) ||
+	    prefix->l4_offset != ETH_HLEN + sizeof(*ip) || transport + 8 > end)
+		return false;
+	length = bpf_ntohs(ip->tot_len);
+	if (protocol == IPPROTO_UDP && length >= sizeof(*ip) + 8)
+		checksum = transport + UDP_CHECKSUM_OFFSET;
+	else if (protocol == IPPROTO_TCP && length >= sizeof(*ip) + 20 && transport + 20 <= end)
+		checksum = transport + TCP_CHECKSUM_OFFSET;
+	else
 		return false;
 	mask = only_entry(&nic_rule_mask);
 	if (!mask)
 		return false;
-	key.source = ip->saddr & mask->source;
-	key.destination = ip->daddr & mask->destination;
-	key.ports = *(__be32 *)(ip + 1) & mask->ports;
-	key.rest = bpf_htonl(ip->protocol << 24 | 0xffffff) & mask->rest;
+	key.addresses = ADDRESSES(ip) & mask->addresses;
+	key.ports = PORTS(ip) & mask->ports;
+	key.rest = (protocol * bpf_htonl(1 << 24) | bpf_htonl(0xffffff)) & mask->rest;
 	action = bpf_map_lookup_elem(&nic_rules, &key);
 	if (!action)
 		return false;
-	checksum = (void *)(ip + 1) + (is_tcp ? TCP_CHECKSUM_OFFSET : UDP_CHECKSUM_OFFSET);
-	if (is_tcp && (void *)(checksum + 2) > end)
-		return false;
 	if (!action->drops) {
-		if ((void *)(checksum + 1) > end || !rewrite_plain(ip, checksum, action))
+		if (!rewrite_plain(ip, checksum, protocol, length, action))
 			return false;
-		prefix->flags |= PREFIX_REWRITTEN;
+		prefix->flags = PREFIX_IPV4 | PREFIX_TRANSPORT | PREFIX_REWRITTEN;
 	}
 	__sync_fetch_and_add(&action->hits, 1);
 	return action->drops;

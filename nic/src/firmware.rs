@@ -61,7 +61,7 @@ pub struct Firmware {
     pub hash: bool,
     pub count: bool,
     pub blocklist: bool,
-    /// The middlebox's exact rules; never with the blocklist.
+    /// The middlebox's exact rules; never with the blocklist or with tables.
     pub rules: bool,
     /// The hash chooses among this many receive queues; 0 leaves the choice to the card.
     pub queues: u32,
@@ -97,7 +97,7 @@ impl Firmware {
             TelemetryFilter { versions: abi::PREFIX_IPV4 | abi::PREFIX_IPV6, values, masks };
         let hashes = [(false, 0), (true, 0), (true, 63)].into_iter();
         hashes.flat_map(move |(hash, queues)| {
-            (0..24).map(move |stages| Self {
+            (0..20).map(move |stages| Self {
                 hash,
                 queues,
                 count: stages & 1 != 0,

@@ -106,9 +106,9 @@ fn action_of(rule: &Rule) -> Option<nic_action> {
             _ => return None,
         };
         let place = match field.name {
-            "ip-dscp" => 26,
-            "ip-ecn" => 24,
-            "ip-ttl" => 16,
+            "ip-dscp" => 18,
+            "ip-ecn" => 16,
+            "ip-ttl" => 8,
             "ip-proto" => return None,
             name => place_of(name)?,
         };
@@ -116,7 +116,14 @@ fn action_of(rule: &Rule) -> Option<nic_action> {
         value = value & !(field.most() << place) | number << place;
     }
     [action.mask, action.value] = [mask, value].map(|bits| bytemuck::cast(bits.to_be_bytes()));
+    action.of_header = checksum_of(value & !(u128::from(u32::MAX) << DESTINATION_PORT));
+    action.of_transport = checksum_of(value >> DESTINATION_PORT);
     Some(action)
+}
+
+/// As on the wire. A number and the sum of its halfwords leave the same remainder.
+fn checksum_of(bits: u128) -> u16 {
+    (!((bits % 0xffff) as u16)).to_be()
 }
 
 /// Counts the rules that can match a packet of a given key.
