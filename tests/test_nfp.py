@@ -1,6 +1,7 @@
 """Offload, against the nfp driver's own verifier and JIT."""
 
 import contextlib
+import json
 import signal
 import struct
 
@@ -9,13 +10,14 @@ from scapy.layers.inet import UDP
 
 from harness.card import PARAMETERS, Card
 from harness.monitor import load, rows
-from harness.packets import mac, v4
+from harness.packets import mac, udp, v4
 from harness.programs import compiled
 from harness.shunt import FAST, ROOT, wait_until
 
 pytestmark = pytest.mark.nfp
 
 FRAME = bytes(v4())
+REWRITTEN = 32
 
 # program: what the checker says, and what the driver says if it gives a reason
 REFUSED = {
@@ -148,15 +150,15 @@ def test_stop_after_a_kill_empties_the_card_first(card):
 
 
 def test_counters_come_from_the_card_and_outlive_its_driver(card):
-    def udp():
+    def counted():
         return card.shunt.json("status")["counters"]["udp"]
 
     card.plug()
     card.shunt.start("")
     card.count_udp(5, 500)
-    assert udp() == udp() == {"packets": 5, "bytes": 500}
+    assert counted() == counted() == {"packets": 5, "bytes": 500}
     card.count_udp(1 << 32, 1 << 40)
-    assert udp() == {"packets": 1 << 32, "bytes": 1 << 40}
+    assert counted() == {"packets": 1 << 32, "bytes": 1 << 40}
 
     card.unplug()
     card.shunt.run("sync")
@@ -165,7 +167,7 @@ def test_counters_come_from_the_card_and_outlive_its_driver(card):
     card.shunt.run("sync")
     assert card.steps() == ["host+", "card+"]
     card.count_udp(1, 60)
-    assert udp() == {"packets": (1 << 32) + 1, "bytes": (1 << 40) + 60}
+    assert counted() == {"packets": (1 << 32) + 1, "bytes": (1 << 40) + 60}
 
 
 def test_a_blocklist_is_kept_on_the_card(card):
@@ -199,6 +201,54 @@ def test_a_blocklist_is_kept_on_the_card(card):
     assert entries() == [2]
     card.shunt.end(signal.SIGTERM)
     assert entries() == []
+
+
+def test_middlebox_rules_are_kept_on_the_card(card):
+    def on_card(command, port, value=b""):
+        key = struct.pack("!10xHB2xB", port, 17, 3)
+        table = card.newest_map("nic_rules", offloaded=True)
+        words = ["key", *key, *(["value", *value] if value else [])]
+        return card.namespace.attempt(
+            ["bpftool", "--json", "map", command, "id", str(table), *map(str, words)]
+        )
+
+    def action(port):
+        found = on_card("lookup", port)
+        if found.returncode:
+            return None
+        return bytes(int(byte, 16) for byte in json.loads(found.stdout)["value"])
+
+    def listed():
+        return [(rule["place"], rule["hits"]) for rule in shunt.json("rule list")["rules"]]
+
+    shunt = card.shunt
+    card.plug()
+    shunt.start("--offload hw")
+    shunt.run("rule enable nfp0")
+    for rule in ("udp-dport 23 drop", "udp-dport 2000 mod udp-dport 53", "tcp-syn drop"):
+        shunt.run(f"rule add {rule}")
+    assert places(shunt).startswith("hw: parse, hash, count, exact-rules, prefix,")
+    drop = struct.pack("<44xI", 1)
+    rewrite = struct.pack("!18xH14xH4x2H4x", 0xFFFF, 53, 0xFFFF, 0xFFFF - 53)
+    assert (action(23), action(2000)) == (drop, rewrite)
+    assert on_card("update", 23, struct.pack("<Q", 5) + drop[8:]).returncode == 0
+
+    # The host rewrites a frame unless the card says that it has.
+    left_alone = prefixed(card.tag())
+    rewritten = left_alone[:5] + bytes([left_alone[5] | REWRITTEN]) + left_alone[6:]
+    assert card.receive(left_alone) == [bytes(v4(udp(dport=53)))]
+    assert card.receive(rewritten) == [FRAME]
+    assert listed() == [("nic", 5), ("nic", 1), ("host", 0)]
+
+    shunt.end(signal.SIGKILL)
+    shunt.start("--offload hw")
+    assert (action(23), action(2000)) == (drop, rewrite)
+    assert card.receive(rewritten) == [FRAME]
+    shunt.run("rule del 2")
+    assert (action(23), action(2000)) == (drop, None)
+    shunt.run("rule add ip-ttl 9 accept")
+    assert listed() == [("host", 5), ("host", 0), ("host", 0)]
+    assert "exact-rules" not in places(shunt)
 
 
 def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):

@@ -70,12 +70,12 @@ class Bench:
 
 
 @contextlib.contextmanager
-def running_bench(hook):
+def running_bench(hook, offload="off"):
     with contextlib.closing(Device()) as device, contextlib.closing(Shunt(device.router)) as shunt:
         make_bridge(device)
         # br_netfilter would cut off padding, and drop what has a wrong IP header.
         tables = ("iptables", "ip6tables", "arptables")
         device.router.sysctl({f"bridge/bridge-nf-call-{name}": 0 for name in tables})
-        shunt.start(f"--hook {hook} --offload off")
+        shunt.start(f"--hook {hook} --offload {offload}")
         shunt.run("rule enable eth0")
         yield Bench(device, shunt)
