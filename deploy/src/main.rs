@@ -26,6 +26,7 @@ fn main() -> ExitCode {
         Command::Monitor(arguments) => commands::monitor(arguments),
         Command::Replay(arguments) => commands::replay(arguments),
         Command::Rule { words, format } => commands::rule(&words, format),
+        Command::Serve(arguments) => commands::serve(&arguments),
         Command::Stop { format } => commands::stop(format),
         Command::Doctor { format } => commands::doctor(format),
     };

@@ -23,6 +23,15 @@ pub fn report<T: Serialize>(
     }
 }
 
+pub fn start_log() {
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .without_time()
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+}
+
 pub fn complain(error: &anyhow::Error) {
     // With nowhere to write to, the exit status still tells.
     let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));

@@ -55,6 +55,8 @@ enum reason {
 	REASON_DROPPED = REASON_COUNT,
 	/* By the monitor: mirrored, telemetry, or dropped by an application. */
 	REASON_CONSUMED,
+	/* Handed to a server's own program. */
+	REASON_SERVED,
 	OUTCOME_COUNT,
 };
 
@@ -244,6 +246,7 @@ enum key_word {
 enum ct_state {
 	CT_STATE_INVALID = 1,
 	CT_STATE_ESTABLISHED = 2,
+	CT_STATE_NEW = 8,
 	CT_STATE_UNTRACKED = 64,
 };
 
@@ -265,6 +268,8 @@ enum packet_trait {
 	/* br_netfilter knows the port by which it came, and the one by which it leaves. */
 	TRAIT_FROM_BRIDGE = 128,
 	TRAIT_BRIDGED = 256,
+	/* It is a SYN for a server, so its destination is of type local. */
+	TRAIT_DELIVERED = 512,
 };
 
 /* The chains between two things that the kernel itself does to a forwarded packet. */
@@ -355,6 +360,35 @@ enum host_knob {
 	KNOB_ENCAPSULATE,
 	/* The address of the kernel's struct net. */
 	KNOB_NAMESPACE,
+	/* A server has claims on the port. */
+	KNOB_STEER,
+	/* For the server's own program: a SYN must pass the firewall. */
+	KNOB_JUDGE_SYNS,
+};
+
+#define CLAIMED_ADDRESSES 8
+
+/* The addresses that a server takes packets for. An IPv4 one is mapped into IPv6. */
+struct claims {
+	__u64 addresses[CLAIMED_ADDRESSES][2];
+	/* A bit for each place that is in use, and for each whose other traffic is dropped. */
+	__u64 used;
+	__u64 filtered;
+	/* The nftables generation that the rules for SYNs were built from. */
+	__u64 generation;
+	struct port port;
+};
+
+/* By TCP port, a bit for each of those addresses. */
+struct claimed_ports {
+	__u8 addresses[0x10000];
+};
+
+enum steering_counter {
+	STEERING_TAKEN,
+	STEERING_REFUSED,
+	STEERING_FILTERED,
+	STEERING_COUNTERS,
 };
 
 #define SURVEY_MAX_HOOKS 32

@@ -1,6 +1,7 @@
 /* Lays out a packet as rules see it, and follows what Linux changes in it between its hooks. */
 #pragma once
 
+#include "nic/bpf/parse.h"
 #include "host/bpf/decision_cache.h"
 #include "host/bpf/port.h"
 

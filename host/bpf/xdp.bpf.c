@@ -7,6 +7,7 @@
 #include "host/bpf/stack.h"
 #include "host/bpf/xdp/forward.h"
 #include "host/bpf/xdp/prefix.h"
+#include "host/bpf/xdp/steer.h"
 #include "host/bpf/xdp/vxlan.h"
 
 /* From the NIC's object, joined by the linker. */
@@ -59,7 +60,8 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 
 	if (KNOB(KNOB_STRIP_FORMER) && !is_from_own_card(ctx) &&
 	    strip_former_prefix(ctx, &packet.prefix)) {
-		pass_middlebox(ctx, &packet);
+		if (pass_middlebox(ctx, &packet) != REASON_DROPPED && KNOB(KNOB_STEER))
+			enter_server(ctx);
 		return packet.verdict;
 	}
 	if (KNOB(KNOB_EMULATE_NIC)) {
@@ -81,6 +83,8 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	} else {
 		reason = pass_middlebox(ctx, &packet) ?: reason;
 	}
+	if (KNOB(KNOB_STEER) && packet.verdict == XDP_PASS && is_for_server(ctx))
+		reason = REASON_SERVED;
 
 	port = port_find(ctx->ingress_ifindex, &packet.slot);
 	packet.stats = port ? port_stats_at(packet.slot) : NULL;
@@ -93,6 +97,8 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	}
 
 	sketch_flow(&packet);
+	if (KNOB(KNOB_STEER) && reason == REASON_SERVED)
+		enter_server(ctx);
 	return packet.verdict;
 }
 

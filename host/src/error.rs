@@ -35,7 +35,7 @@ impl From<shunt_loader::Error> for Error {
     }
 }
 
-pub(crate) trait Doing<T> {
+pub trait Doing<T> {
     /// `action` completes "cannot ...".
     fn doing(self, action: &'static str) -> Result<T>;
 }

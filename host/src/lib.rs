@@ -17,14 +17,16 @@ pub mod placement;
 pub mod probe;
 mod reason;
 mod replay;
+pub mod runtime;
 pub mod snapshot;
-mod sockopt;
+pub mod sockopt;
 mod status;
+pub mod steering;
 
 pub use counting::{FastCounts, NamedCount, RuleCount, RuleCounts, Split};
 pub use deploy::{Trace, leftovers, remove_leftovers};
 pub use engine::{Engine, RuleSummary, plan};
-pub use error::{Error, Result};
+pub use error::{Doing, Error, Result};
 pub use family::{Family, PerFamily};
 pub use graph::Graph;
 pub use placement::{Options, Plan};

@@ -43,6 +43,9 @@ pub struct InterfaceStatus {
     pub dropped: u64,
     /// Those that ended in the monitor: mirrored, telemetry, or dropped by an application.
     pub consumed: u64,
+    /// Those of the fast ones that went to a server's own program.
+    #[serde(default)]
+    pub served: u64,
     pub slow: u64,
     pub slow_by_reason: BTreeMap<Reason, u64>,
 }

@@ -72,12 +72,20 @@ pub struct Loader<'a> {
     knobs: &'a Knobs,
     reused: BTreeMap<&'a str, &'a MapHandle>,
     sizes: BTreeMap<&'a str, u32>,
-    offload: Option<(u32, &'a [String])>,
+    offload: Option<u32>,
+    wanted: Option<Vec<&'a str>>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(object: &'a [u8], knobs: &'a Knobs) -> Self {
-        Self { object, knobs, reused: BTreeMap::new(), sizes: BTreeMap::new(), offload: None }
+        Self {
+            object,
+            knobs,
+            reused: BTreeMap::new(),
+            sizes: BTreeMap::new(),
+            offload: None,
+            wanted: None,
+        }
     }
 
     /// Uses `maps` instead of making new ones, except for those named in `private`.
@@ -98,7 +106,14 @@ impl<'a> Loader<'a> {
     /// type that it lacks even if nothing uses it.
     #[must_use]
     pub fn offload(mut self, ifindex: u32, maps: &'a [String]) -> Self {
-        self.offload = Some((ifindex, maps));
+        self.offload = Some(ifindex);
+        self.only(maps.iter().map(String::as_str))
+    }
+
+    /// Makes no map but these, for a program that shares headers with larger ones.
+    #[must_use]
+    pub fn only(mut self, maps: impl IntoIterator<Item = &'a str>) -> Self {
+        self.wanted = Some(Vec::from_iter(maps));
         self
     }
 
@@ -114,15 +129,17 @@ impl<'a> Loader<'a> {
         for mut program in open.progs_mut() {
             let wanted = names.iter().any(|name| program.name() == *name);
             program.set_autoload(wanted);
-            if let Some((ifindex, _)) = self.offload {
+            if let Some(ifindex) = self.offload {
                 program.set_ifindex(ifindex);
             }
         }
         for mut map in open.maps_mut() {
             let name = map.name().to_string_lossy().into_owned();
-            if let Some((ifindex, maps)) = self.offload {
+            if let Some(wanted) = &self.wanted {
+                map.set_autocreate(wanted.contains(&name.as_str())).map_err(refused)?;
+            }
+            if let Some(ifindex) = self.offload {
                 map.set_map_ifindex(ifindex);
-                map.set_autocreate(maps.contains(&name)).map_err(refused)?;
             } else if let Some(existing) = self.reused.get(name.as_str()) {
                 map.reuse_fd(existing.as_fd()).map_err(refused)?;
             } else if let Some(&entries) = self.sizes.get(name.as_str()) {

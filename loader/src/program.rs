@@ -62,6 +62,10 @@ impl Program {
         })
     }
 
+    pub fn uses_map(&self, id: u32) -> bool {
+        self.map_ids.contains(&id)
+    }
+
     /// The program's map `name`, if it has one of this layout. Needs `CAP_SYS_ADMIN`.
     pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Option<Table<K, V>> {
         let mut maps = self.map_ids.iter().filter_map(|&id| MapHandle::from_map_id(id).ok());

@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod monitor;
+pub mod serve;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -100,6 +101,10 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Serve a folder by HTTP over AF_XDP, with or without a daemon
+    ///
+    /// It takes only its own port from Linux. Ctrl-C ends it, and prints its counts.
+    Serve(serve::Serve),
     /// Stop the daemon if there is one, and remove everything
     Stop {
         #[command(flatten)]

@@ -157,6 +157,8 @@ struct Way {
     dropped: bool,
     /// By the monitor, as a mirror port's or as telemetry.
     consumed: bool,
+    /// It goes to a server on AF_XDP.
+    served: bool,
     /// What ended its way through each base chain, in order.
     rules: Vec<Ruling>,
     /// The middlebox's rules that applied, before any of those.
@@ -201,6 +203,7 @@ impl Way {
             egress: trace.egress,
             dropped: trace.dropped,
             consumed: trace.consumed,
+            served: trace.served,
             rules: trace.rules,
             middlebox: trace
                 .middlebox
@@ -224,6 +227,11 @@ impl Way {
     }
 
     fn verdict(&self) -> Vec<String> {
+        if self.served {
+            return vec![
+                "goes to a server on AF_XDP, which applies its filter and the input rules".into(),
+            ];
+        }
         if self.consumed {
             return vec!["goes to the monitor, and no further".into()];
         }

@@ -8,6 +8,7 @@ mod monitor;
 mod plan;
 mod replay;
 mod rule;
+mod serve;
 mod status;
 mod stop;
 
@@ -21,6 +22,7 @@ pub use monitor::monitor;
 pub use plan::plan;
 pub use replay::replay;
 pub use rule::rule;
+pub use serve::serve;
 pub use status::status;
 pub use stop::stop;
 

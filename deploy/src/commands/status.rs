@@ -47,6 +47,10 @@ fn interface_row(interface: &InterfaceStatus) -> [String; 7] {
         .extend((interface.consumed > 0).then(|| {
             format!("({} of the fast ended in the monitor)", grouped(interface.consumed))
         }));
+    reasons.extend(
+        (interface.served > 0)
+            .then(|| format!("({} of the fast went to a server)", grouped(interface.served))),
+    );
     let (fast, slow) = (grouped(interface.fast), grouped(interface.slow));
     [
         name,

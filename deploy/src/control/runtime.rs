@@ -1,16 +1,14 @@
 //! The lock, the socket and the middlebox's rules of one network namespace.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
-
-const DIRECTORY: &str = "/run/shunt";
-const JOURNAL: &str = "rules";
+use shunt_host::runtime::{self, DIRECTORY, JOURNAL, SOCKET};
 
 /// Whoever has this may change shunt's programs in the namespace.
 pub struct Runtime {
@@ -51,18 +49,16 @@ impl Drop for Runtime {
     }
 }
 
-/// Named by the namespace's cookie, which unlike its inode number is never reused.
 pub fn socket_path() -> Result<PathBuf> {
-    let cookie = shunt_host::probe::namespace_cookie()?;
-    Ok(Path::new(DIRECTORY).join(format!("{cookie}.sock")))
+    Ok(runtime::path(SOCKET)?)
 }
 
 pub fn journal_path() -> Result<PathBuf> {
-    Ok(socket_path()?.with_extension(JOURNAL))
+    Ok(runtime::path(JOURNAL)?)
 }
 
 fn lock(path: &Path) -> io::Result<Option<File>> {
-    DirBuilder::new().recursive(true).mode(0o700).create(DIRECTORY)?;
+    runtime::make_folder(DIRECTORY)?;
     loop {
         let file = File::options().create(true).append(true).mode(0o600).open(path)?;
         match flock(&file, FlockOperation::NonBlockingLockExclusive) {

@@ -33,12 +33,7 @@ enum Ending {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .without_time()
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    crate::output::start_log();
     probe::require_privileges()?;
     let Some(runtime) = Runtime::claim()? else { bail!(already_running()) };
     let interrupted = on_signals(&[SIGINT])?;

@@ -115,7 +115,7 @@ static __always_inline bool decapsulate(struct xdp_md *ctx, struct packet *packe
 	__u32 *inner = (__u32 *)(outer + 1);
 	__u16 slot;
 
-	if (packet->prefix.flags != (PREFIX_IPV4 | PREFIX_TRANSPORT) ||
+	if ((packet->prefix.flags & ~PREFIX_REWRITTEN) != (PREFIX_IPV4 | PREFIX_TRANSPORT) ||
 	    packet->prefix.protocol != IPPROTO_UDP || (void *)inner + ETH_HLEN > frame_end(ctx) ||
 	    outer->udp.dest != KNOB(KNOB_TUNNEL_PORT) || !in || !is_for(ctx, in) ||
 	    !is_plain_vxlan(outer, frame_length(ctx) - ETH_HLEN))

@@ -12,6 +12,7 @@ use crate::introspect::link_message;
 use crate::introspect::tc::{Qdiscs, Tcx};
 use crate::netlink::{Socket, errno};
 use crate::snapshot::Link;
+use crate::steering::Registry;
 use crate::{Error, Result, abi, dispatcher, probe};
 
 struct Leftover {
@@ -19,6 +20,8 @@ struct Leftover {
     on_host: Option<Program>,
     on_card: Option<Program>,
     in_dispatcher: Vec<Program>,
+    /// That of a running server, which gets the hook.
+    heir: Option<Program>,
 }
 
 fn read_links() -> io::Result<Vec<link_message::LinkMessage>> {
@@ -37,8 +40,14 @@ fn find() -> Result<Vec<Leftover>> {
     let named = |id: Option<u32>, names: &[&str]| {
         Program::from_id(id?).ok().filter(|program| names.contains(&program.name.as_str()))
     };
+    let servers = Registry::open()?.read();
+    let server = |link: &Link| servers.get(&link.ifindex).map(|server| server.program);
     let all = links.doing("read the interfaces")?.into_iter().map(|message| Leftover {
-        on_host: named(message.native_program, &PROGRAM_NAMES),
+        on_host: named(
+            message.native_program.filter(|&id| Some(id) != server(&message.link)),
+            &PROGRAM_NAMES,
+        ),
+        heir: named(server(&message.link), &PROGRAM_NAMES),
         on_card: named(message.offloaded_program, &[shunt_nic::PROGRAM_NAME]),
         in_dispatcher: named(message.native_program, &[dispatcher::NAME])
             .and_then(|_| dispatcher::members(message.link.ifindex))
@@ -74,7 +83,7 @@ pub fn remove_leftovers() -> Result<Vec<String>> {
         control.set(&0u32, &abi::control::zeroed())?;
     }
     let cards: Vec<_> =
-        found.iter().map(|found| detach(&found.link, Side::Card, &found.on_card)).collect();
+        found.iter().map(|found| detach(&found.link, Side::Card, &found.on_card, None)).collect();
     if found.iter().any(|found| found.on_card.is_some()) {
         thread::sleep(xdp::RING_DRAIN);
     }
@@ -83,7 +92,7 @@ pub fn remove_leftovers() -> Result<Vec<String>> {
         let leave = |program: &Program| {
             detached(&found.link, dispatcher::leave(found.link.ifindex, program.id))
         };
-        card.and_then(|()| detach(&found.link, Side::Host, &found.on_host))
+        card.and_then(|()| detach(&found.link, Side::Host, &found.on_host, found.heir.as_ref()))
             .and_then(|()| found.in_dispatcher.iter().try_for_each(leave))
             .and_then(|()| {
                 found.link.tc.own().try_for_each(|(id, place)| {
@@ -96,9 +105,14 @@ pub fn remove_leftovers() -> Result<Vec<String>> {
     Ok(found.into_iter().map(|found| found.link.name).collect())
 }
 
-fn detach(link: &Link, side: Side, program: &Option<Program>) -> Result<()> {
+fn detach(
+    link: &Link,
+    side: Side,
+    program: &Option<Program>,
+    heir: Option<&Program>,
+) -> Result<()> {
     let Some(program) = program else { return Ok(()) };
-    detached(link, xdp::exchange(link.ifindex, side, Some(program.id), None))
+    detached(link, xdp::exchange(link.ifindex, side, Some(program.id), heir))
 }
 
 fn detached(link: &Link, outcome: io::Result<()>) -> Result<()> {

@@ -11,11 +11,11 @@ mod pipeline;
 mod port_record;
 mod ports;
 mod programs;
-mod rules;
+pub(crate) mod rules;
 mod sharing;
 mod tc;
 mod variant;
-mod xdp;
+pub(crate) mod xdp;
 
 pub use leftovers::{leftovers, remove_leftovers};
 pub use pipeline::{Pipeline, Trace};
@@ -23,9 +23,11 @@ pub use programs::Programs;
 pub use variant::Variant;
 
 /// The programs' names in the kernel, by which a later shunt knows them. On XDP: one that only
-/// routes, one that also filters, one that follows stacks, and one that only takes prefixes off.
-pub const PROGRAM_NAMES: [&str; 4] =
-    ["shunt_xdp", "shunt_xdp_rules", "shunt_xdp_stack", FRONT_PROGRAM];
+/// routes, one that also filters, one that follows stacks, one that only takes prefixes off, and
+/// that of a server without a daemon.
+pub const PROGRAM_NAMES: [&str; 5] =
+    ["shunt_xdp", "shunt_xdp_rules", "shunt_xdp_stack", FRONT_PROGRAM, SERVER_PROGRAM];
+pub const SERVER_PROGRAM: &str = "shunt_server";
 pub const FRONT_PROGRAM: &str = "shunt_xdp_front";
 pub const TC_PROGRAM: &str = "shunt_tc";
 const CONTROL_MAP: &str = "shunt_control";

@@ -1,5 +1,7 @@
 //! One deployment: its maps, its programs and their hooks.
 
+use std::collections::BTreeMap;
+
 use bytemuck::Zeroable;
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,7 @@ use crate::graph::{Monitoring, Port};
 use crate::introspect::StationChanges;
 use crate::placement::{Hook, InterfacePlan, Offload, Refusals};
 use crate::probe::Kernel;
+use crate::steering::Registration;
 use crate::{
     Count, FastCounts, Graph, InterfaceStatus, Options, PerFamily, Plan, Reason, Result, abi,
 };
@@ -59,6 +62,9 @@ pub struct Trace {
     pub dropped: bool,
     /// It is a mirror port's, or telemetry.
     pub consumed: bool,
+    /// It went to a server's own program.
+    #[serde(default)]
+    pub served: bool,
     /// What ended its way through each base chain, in order.
     pub rules: Vec<Ruling>,
     /// The middlebox's rules that applied, each with its number.
@@ -174,6 +180,10 @@ impl Pipeline {
         Ok(self.programs.maps.adopt(maps, str::to_owned)?)
     }
 
+    pub fn follow_servers(&mut self, servers: &mut BTreeMap<u32, Registration>) {
+        self.programs.follow_servers(servers);
+    }
+
     pub fn cards(&mut self) -> &mut Cards {
         &mut self.attachments.cards
     }
@@ -258,6 +268,7 @@ impl Pipeline {
             fast: paths.fast + blocked,
             dropped: paths.dropped + blocked,
             consumed: paths.consumed,
+            served: paths.served,
             slow: paths.slow.values().sum(),
             slow_by_reason: paths.slow,
         })
@@ -287,12 +298,13 @@ impl Pipeline {
             frame,
             dropped: paths.dropped > 0,
             consumed: paths.consumed > 0,
+            served: paths.served > 0,
             rules,
             middlebox: middlebox.traced(&maps)?,
         };
         if paths.fast == 0 {
             trace.reason = Some(paths.slow.into_keys().next().unwrap_or(Reason::IngressDevice));
-        } else if !trace.dropped && !trace.consumed {
+        } else if !trace.dropped && !trace.consumed && !trace.served {
             let slot = way_out.get(&0)?;
             let egress = graph.ports.iter().find(|port| self.ports.slot(port.link.ifindex) == slot);
             trace.egress = egress.map(|port| port.link.name.clone());

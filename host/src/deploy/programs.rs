@@ -12,6 +12,7 @@ use super::linked::Linked;
 use super::variant::{Constants, Entry, Variant};
 use crate::placement::Offload;
 use crate::probe::Kernel;
+use crate::steering::{ENTRY_MAP, Registration};
 use crate::{Options, PerFamily, Result, abi};
 
 const ARRIVAL_MAP: &str = "arrivals";
@@ -39,6 +40,8 @@ pub struct Programs {
     constants: Constants,
     loaded: BTreeMap<Variant, Program>,
     prefixes: Vec<abi::known_prefix>,
+    /// By the id of each one's entry.
+    servers: BTreeMap<u32, Maps>,
     plain: Linked,
     linked: Linked,
     /// How often applications have been linked in.
@@ -90,6 +93,7 @@ impl Programs {
             constants,
             loaded: BTreeMap::new(),
             prefixes: vec![own],
+            servers: BTreeMap::new(),
             plain,
             linked: Linked::default(),
             linkages: 0,
@@ -109,6 +113,16 @@ impl Programs {
         self.loaded.retain(|variant, _| [0, self.linkages].contains(&variant.linkage));
         (self.linked, self.linkages, self.refusal_of_apps) = (linked, self.linkages + 1, None);
         Ok(())
+    }
+
+    /// Leaves out those that have ended by now.
+    pub fn follow_servers(&mut self, servers: &mut BTreeMap<u32, Registration>) {
+        let mut known = std::mem::take(&mut self.servers);
+        servers.retain(|_, server| {
+            let maps = known.remove(&server.entry()).or_else(|| server.maps().ok());
+            maps.map(|maps| self.servers.insert(server.entry(), maps)).is_some()
+        });
+        self.loaded.retain(|variant, _| !known.contains_key(&variant.server));
     }
 
     pub fn secrets(&self) -> &Secrets {
@@ -159,8 +173,11 @@ impl Programs {
 
     /// A program has its own caches of decisions and arrivals, if it uses them.
     fn loader<'a>(&'a self, variant: Variant, linked: &'a Linked, knobs: &'a Knobs) -> Loader<'a> {
-        let written =
-            if variant.dry_run { &WRITTEN_MAPS[..] } else { &[DECISION_MAP, ARRIVAL_MAP] };
+        let written = if variant.dry_run {
+            &WRITTEN_MAPS[..]
+        } else {
+            &[DECISION_MAP, ARRIVAL_MAP, ENTRY_MAP]
+        };
         let pairs = self.constants.cache_pairs(variant);
         let routes = variant.routes != Default::default();
         let decides = variant.filters || (variant.is_stacked() && routes);
@@ -170,6 +187,11 @@ impl Programs {
             .reuse(&self.maps, written)
             .resize(CACHE_MAP, pairs)
             .resize(DECISION_MAP, if decides { pairs } else { 1 });
+        let loader = self
+            .servers
+            .get(&variant.server)
+            .into_iter()
+            .fold(loader, |loader, maps| loader.reuse(maps, &[]));
         if arrives { loader } else { loader.resize(ARRIVAL_MAP, 1) }
     }
 

@@ -44,7 +44,10 @@ impl Sharing {
     ) -> Result<Option<Step>> {
         // Others' programs would see a prefix, and two of ours would rewrite a packet twice.
         let wanted = wanted.filter(|variant| {
-            variant.firmware.is_none() && !variant.strips_former && !variant.middlebox
+            variant.firmware.is_none()
+                && !variant.strips_former
+                && !variant.middlebox
+                && variant.server == 0
         });
         let has_dispatcher = link.xdp.as_ref().is_some_and(|program| program.members.is_some());
         let makes_one = self.possible && link.xdp.is_none() && wanted.is_some();

@@ -1,5 +1,6 @@
 //! Specialisation: from an interface's plan to the constants of its program.
 
+use libbpf_rs::libbpf_sys::BPF_FUNC_tail_call;
 use shunt_loader::Knobs;
 use shunt_middlebox::Machine;
 use shunt_monitor::abi as monitor;
@@ -46,6 +47,8 @@ pub struct Variant {
     pub linkage: u32,
     pub replays: bool,
     pub middlebox: bool,
+    /// See [`crate::graph::Server::entry`]; 0 for none.
+    pub server: u32,
 }
 
 impl Variant {
@@ -72,6 +75,7 @@ impl Variant {
             is_blind: !has(Stage::Sketch),
             is_mirror: has(Stage::Consume),
             middlebox: has(Stage::Middlebox),
+            server: port.server.as_ref().map_or(0, |server| server.entry),
             telemetry: graph.monitoring.telemetry,
             linkage: graph.monitoring.linkage,
             ..Self::default()
@@ -106,7 +110,11 @@ impl Variant {
     }
 
     pub fn program_name(self) -> &'static str {
-        super::PROGRAM_NAMES.get(self.entry as usize).copied().unwrap_or(super::TC_PROGRAM)
+        if self.entry == Entry::Tc {
+            super::TC_PROGRAM
+        } else {
+            super::PROGRAM_NAMES[self.entry as usize]
+        }
     }
 
     pub fn is_stacked(self) -> bool {
@@ -117,7 +125,12 @@ impl Variant {
         let firmware = self.firmware.unwrap_or_default();
         let telemetry = self.telemetry.or(firmware.telemetry).unwrap_or_default();
         let machine = Machine { hz: constants.hz, cpus: constants.cpus };
-        (machine.knobs(telemetry.add_to(firmware.knobs(&constants.secrets)), self.middlebox))
+        let knobs =
+            machine.knobs(telemetry.add_to(firmware.knobs(&constants.secrets)), self.middlebox);
+        // Even a dead tail call gives every function a longer prologue.
+        let knobs = if self.server == 0 { knobs.without_helper(BPF_FUNC_tail_call) } else { knobs };
+        knobs
+            .with(abi::KNOB_STEER, self.server != 0)
             .with(
                 abi::KNOB_HOST_TELEMETRY,
                 self.telemetry.is_some() && firmware.telemetry.is_none(),

@@ -53,16 +53,19 @@ pub(super) fn links(snapshot: &Snapshot, options: &Options) -> Links {
     }
 }
 
-/// None where no port could take them.
-pub(super) fn nic_rules(book: &Rulebook, snapshot: &Snapshot, options: &Options) -> NicRules {
+fn may_offload(snapshot: &Snapshot, options: &Options) -> bool {
     let has_card =
         || snapshot.links.iter().any(|link| Profile::of_driver(&link.driver.name).is_some());
-    let may_offload = match options.offload {
+    match options.offload {
         Offload::Off => false,
         Offload::Emulated => true,
         _ => options.nic.is_some() || has_card(),
-    };
-    if may_offload { NicRules::choose(book) } else { NicRules::default() }
+    }
+}
+
+/// None where no port could take them.
+pub(super) fn nic_rules(book: &Rulebook, snapshot: &Snapshot, options: &Options) -> NicRules {
+    if may_offload(snapshot, options) { NicRules::choose(book) } else { NicRules::default() }
 }
 
 pub(super) fn policing(book: &Rulebook, on_nic: &NicRules, options: &Options) -> Policing {
@@ -133,7 +136,18 @@ impl Engine {
         Ok(())
     }
 
-    fn credit_nic_hits(&mut self) {
+    /// For links that have come or gone.
+    pub(super) fn follow_middlebox(&mut self) -> Result<()> {
+        let has_nic = may_offload(&self.watcher.snapshot, &self.options);
+        let had_nic = std::mem::replace(&mut self.has_nic, has_nic);
+        if self.middlebox.maps().is_none() {
+            return Ok(());
+        }
+        self.middlebox.follow(&links(&self.watcher.snapshot, &self.options))?;
+        if has_nic && !had_nic { self.settle_middlebox(None) } else { Ok(()) }
+    }
+
+    pub(super) fn credit_nic_hits(&mut self) {
         for (name, hits) in self.pipeline.cards().rule_hits.drain(..) {
             self.middlebox.add_hits(name, hits);
         }

@@ -2,6 +2,7 @@
 
 mod middlebox;
 mod monitor;
+mod servers;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
@@ -15,6 +16,7 @@ use crate::graph::{Monitoring, Wishes};
 use crate::introspect::{Depth, Watcher};
 use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
+use crate::steering::Registry;
 use crate::{Error, FastCounts, Graph, Options, Plan, Result, Status};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -34,7 +36,8 @@ pub fn plan(options: &Options) -> Result<Plan> {
     let book = new_middlebox(&kernel, options).foresee(&middlebox::links(snapshot, options))?;
     let middlebox =
         middlebox::policing(&book, &middlebox::nic_rules(&book, snapshot, options), options);
-    let graph = Graph::rebuild(snapshot, None, &Wishes { middlebox, ..wishes(options) });
+    let servers = servers::wished(&Registry::open()?.read(), snapshot, options);
+    let graph = Graph::rebuild(snapshot, None, &Wishes { middlebox, servers, ..wishes(options) });
     options.check(&graph)?;
     Ok(Plan::build(&graph, options, &Default::default()))
 }
@@ -67,11 +70,14 @@ pub struct Engine {
     watcher: Watcher,
     pipeline: Pipeline,
     middlebox: Middlebox,
+    registry: Registry,
     graph: Graph,
     plan: Plan,
     attaches: bool,
     /// The tables or hooks may not match the snapshot.
     unsettled: bool,
+    /// The rules for cards were chosen while some port could take them.
+    has_nic: bool,
     /// The last round left nothing to do.
     caught_up: bool,
     /// It ended with steps left to take.
@@ -93,6 +99,7 @@ impl Engine {
             wishes: wishes(&options),
             schedule: Default::default(),
             middlebox: new_middlebox(&kernel, &options),
+            registry: Registry::open()?,
             options,
             watcher,
             pipeline,
@@ -100,6 +107,7 @@ impl Engine {
             plan: Plan::default(),
             attaches: false,
             unsettled: true,
+            has_nic: false,
             caught_up: false,
             is_attaching: false,
             next_poll: Instant::now(),
@@ -247,11 +255,12 @@ impl Engine {
     /// Tables first, then their generation, then the lease; the hooks last, since they are slow.
     fn round(&mut self, depth: Depth) -> Result<bool> {
         let refresh = self.watcher.refresh(depth)?;
+        if depth >= Depth::Poll {
+            self.follow_servers();
+        }
         let replan = std::mem::take(&mut self.unsettled) || refresh.snapshot_changed;
         if replan {
-            if self.middlebox.maps().is_some() {
-                self.middlebox.follow(&middlebox::links(&self.watcher.snapshot, &self.options))?;
-            }
+            self.follow_middlebox()?;
             self.wishes.refused = self.pipeline.xdp_refusals().collect();
             self.graph = Graph::rebuild(&self.watcher.snapshot, Some(&self.graph), &self.wishes);
             self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
@@ -271,6 +280,8 @@ impl Engine {
         if self.is_attaching {
             self.watcher.distrust_links();
             self.unsettled = true;
+        } else if replan && self.attaches {
+            self.answer_servers();
         }
         Ok(refresh.caught_up && !self.unsettled)
     }
@@ -316,6 +327,8 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.pipeline.end_lease();
         self.leave_monitor();
+        self.pipeline.cards().collect_rules();
+        self.credit_nic_hits();
     }
 }
 

@@ -33,10 +33,7 @@ pub struct LeadingRule {
 /// The places in `rules` of those that drop something on `link`.
 pub fn on_link(rules: &[LeadingRule], link: &Link, family: Family) -> Vec<usize> {
     let mut known: Known = [(0, 0); _];
-    let name = link.raw_name.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word));
-    for (word, value) in (usize::from(key::IN)..).zip([link.ifindex].into_iter().chain(name)) {
-        known[word] = (!0, value);
-    }
+    key::fix_ingress(&mut known, link);
     let mut found = Vec::new();
     for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.family == family) {
         if rule.interfaces.clone().given(&known).is_always() {

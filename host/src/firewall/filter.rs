@@ -11,7 +11,7 @@ use super::program::{Label, Outcome, Program, Site};
 use super::sequence::Sequence;
 use super::{CounterId, Doubt, Ruleset, Ruling, key};
 use crate::graph::Obstacle;
-use crate::snapshot::{Firewall, HookPoint, Link};
+use crate::snapshot::{Course, Firewall, HookPoint, Link};
 use crate::{Family, PerFamily, Reason, abi};
 
 /// How many rules to name; the rest are counted.
@@ -38,25 +38,38 @@ pub struct Filter {
 
 impl Filter {
     pub fn compile(firewall: &Firewall) -> Self {
+        Self::compile_for(firewall, Course::Forwarded, known_bits)
+    }
+
+    /// `known_bits` is given a family, a segment and a set of `filter_flag`.
+    pub(super) fn compile_for(
+        firewall: &Firewall,
+        course: Course,
+        known_bits: impl Fn(Family, abi::segment, u32) -> Known,
+    ) -> Self {
         let mut filter = Self { source: firewall.clone(), ..Default::default() };
         let mut program = Program::default();
         let mut entries = PerFamily::<Vec<Option<u32>>>::default();
-        let sequences = Family::ALL.map(|family| Sequence::of(firewall, family));
-        let idle = sequences.iter().flatten().all(Sequence::is_idle);
+        let sequences = Family::ALL.map(|family| Sequence::of(firewall, family, course));
+        let idle = course == Course::Forwarded && sequences.iter().flatten().all(Sequence::is_idle);
         for (family, sequence) in Family::ALL.into_iter().zip(sequences) {
             match sequence {
                 Err(obstacle) => filter.obstacles.push(obstacle),
                 Ok(_) if idle => {}
                 Ok(sequence) => {
-                    let known = known_bits(family, abi::SEGMENT_BEFORE_TRACKING, sequence.flags);
+                    let known = Vec::from_iter(
+                        (0..abi::SEGMENT_COUNT)
+                            .map(|segment| known_bits(family, segment, sequence.flags)),
+                    );
                     filter.leading_rules.extend(blocklist::leading_rules(
                         &firewall.rules,
                         family,
                         &sequence,
-                        &known,
+                        &known[abi::SEGMENT_BEFORE_TRACKING as usize],
                     ));
                     let first_block = program.blocks.len();
-                    entries[family] = lower(&firewall.rules, family, &sequence, &mut program);
+                    entries[family] =
+                        lower(&firewall.rules, family, &sequence, &known, &mut program);
                     let read = bits_read(&program.blocks[first_block..]);
                     filter.headers[family] = Some(header(family, &read, sequence.flags));
                     let mut steps =
@@ -133,11 +146,9 @@ fn lower(
     rules: &Ruleset,
     family: Family,
     sequence: &Sequence,
+    known: &[Known],
     program: &mut Program,
 ) -> Vec<Option<u32>> {
-    let known: Vec<Known> = (0..abi::SEGMENT_COUNT)
-        .map(|segment| known_bits(family, segment, sequence.flags))
-        .collect();
     let mut lookups = Lookups::new(rules, family);
     let mut entries = Vec::new();
     for (segment, chains) in sequence.segments.iter().enumerate() {
@@ -185,9 +196,8 @@ fn gate(station: &Station<'_>, family: Family, block: u32, program: &mut Program
 fn known_bits(family: Family, segment: abi::segment, flags: u32) -> Known {
     let mut known: Known = [(0, 0); WORDS];
     known[usize::from(key::FAMILY)] = (!0, key::family_word(family));
-    if family == Family::Ipv4 {
-        known[usize::from(key::TRAITS)].0 = abi::TRAIT_EXTENDED;
-    }
+    let absent = if family == Family::Ipv4 { abi::TRAIT_EXTENDED } else { 0 };
+    known[usize::from(key::TRAITS)].0 = absent | abi::TRAIT_DELIVERED;
     let tracked = segment > abi::SEGMENT_BEFORE_TRACKING && flags & abi::FILTER_TRACKS != 0;
     let usual = if tracked { abi::CT_STATE_ESTABLISHED } else { abi::CT_STATE_INVALID };
     known[usize::from(key::CT_STATE)].0 = !(usual | abi::CT_STATE_UNTRACKED);

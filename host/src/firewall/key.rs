@@ -3,6 +3,8 @@
 use shunt_helpers::classifier::Test;
 
 use super::Condition;
+use super::condition::Known;
+use crate::snapshot::Link;
 use crate::{Family, abi};
 
 pub const NETWORK: u8 = abi::KEY_NETWORK as u8;
@@ -31,12 +33,31 @@ pub const TUPLE_PORTS: u8 = 8;
 pub const ASSIGNED: [u8; 4] = [MARK, CT_MARK, CT_STATE, abi::KEY_MEMBER as u8];
 
 /// The other conntrack words mean something only if this holds.
-pub const TRACKED: Test =
-    Test::equal(CT_STATE, abi::CT_STATE_ESTABLISHED, abi::CT_STATE_ESTABLISHED);
+pub const TRACKED: Test = Test {
+    word: CT_STATE,
+    mask: abi::CT_STATE_ESTABLISHED | abi::CT_STATE_NEW,
+    low: abi::CT_STATE_ESTABLISHED,
+    span: abi::CT_STATE_NEW,
+};
+
+/// The destination is then of type local, and otherwise of type unicast.
+pub const DELIVERED: Test = Test::equal(TRAITS, abi::TRAIT_DELIVERED, abi::TRAIT_DELIVERED);
 
 pub fn family_word(family: Family) -> u32 {
     let ether_type = if family == Family::Ipv4 { libc::ETH_P_IP } else { libc::ETH_P_IPV6 };
     (ether_type as u32) << 16 | u32::from(family.code())
+}
+
+pub fn fix_ingress(known: &mut Known, link: &Link) {
+    known[usize::from(IN)] = (!0, link.ifindex);
+    fix_bytes(known, IN_NAME, &link.raw_name);
+}
+
+/// `bytes` has whole words.
+pub fn fix_bytes(known: &mut Known, first: u8, bytes: &[u8]) {
+    for (word, &value) in known[usize::from(first)..].iter_mut().zip(bytes.as_chunks().0) {
+        *word = (!0, u32::from_be_bytes(value));
+    }
 }
 
 pub fn is_family(family: Family) -> Test {

@@ -83,6 +83,12 @@ impl<'a> Lookups<'a> {
         Some(layers.pop().map_or_else(Condition::never, |(members, _)| members))
     }
 
+    /// Why lookups need Linux, if any do; and whether only those of members do.
+    pub fn mistrust(&self, table: usize, query: &Query) -> Option<(String, bool)> {
+        let (layers, answer) = self.read(table, query);
+        Some((answer.needs_linux?, layers.is_some()))
+    }
+
     fn read(&self, table: usize, query: &Query) -> (Option<Layers>, Answer) {
         let answer = |needs_linux, reads_ports| Answer { lookup: None, needs_linux, reads_ports };
         let untrusted = |trust: &Trust| matches!(trust, Trust::None(_));

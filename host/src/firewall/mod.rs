@@ -1,6 +1,7 @@
 //! One model for the rules of nftables and iptables, and its compilation for the filter stage.
 //! Nothing here does I/O.
 
+pub mod admission;
 mod blocklist;
 mod condition;
 mod doubt;
@@ -11,6 +12,7 @@ mod lower;
 mod members;
 mod model;
 mod names;
+mod outlook;
 mod program;
 mod sequence;
 #[cfg(test)]

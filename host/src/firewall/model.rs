@@ -9,7 +9,7 @@ use shunt_helpers::classifier::Assignment;
 
 use super::{Bit, Condition, Doubt, Value, key};
 use crate::Family;
-use crate::snapshot::HookPoint;
+use crate::snapshot::{Course, HookPoint};
 
 /// Names a counter for as long as its rule lives, and alike in every process.
 pub type CounterId = u64;
@@ -25,7 +25,7 @@ pub fn digest(value: impl Hash) -> u64 {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ruleset {
     pub tables: Vec<Arc<Table>>,
-    /// By the kernel's index; only those that a forwarded packet can meet.
+    /// By the kernel's index; only those that lie on the packet's course.
     pub ipsets: BTreeMap<u16, Arc<Ipset>>,
 }
 
@@ -91,7 +91,13 @@ pub struct Chain {
 impl Chain {
     /// `None` also for NAT chains, which see only a connection's first packet.
     pub fn point(&self) -> Option<HookPoint> {
-        self.base.as_ref()?.point
+        self.base.as_ref().filter(|base| !base.translates)?.point
+    }
+
+    pub fn lies_on(&self, course: Course) -> bool {
+        let base =
+            self.base.as_ref().filter(|base| !base.translates || course == Course::Delivered);
+        base.and_then(|base| base.point).is_some_and(|point| course.crosses(point))
     }
 
     /// Holds for packets that enter by a device that it names.
@@ -110,6 +116,8 @@ impl Chain {
 pub struct Base {
     /// `None` where no packet of the fast path comes.
     pub point: Option<HookPoint>,
+    /// It is of type NAT.
+    pub translates: bool,
     pub priority: i32,
     pub drops: bool,
     /// For ingress and egress; `None` if they are not given by plain names.
@@ -298,9 +306,9 @@ impl Table {
         })
     }
 
-    /// The chains and sets that a forwarded packet can reach, by the elements read so far.
-    pub fn reach(&self) -> (BTreeSet<usize>, BTreeSet<usize>) {
-        let bases = (0..self.chains.len()).filter(|&index| self.chains[index].point().is_some());
+    /// The chains and sets that a packet on `course` can reach, by the elements read so far.
+    pub fn reach(&self, course: Course) -> (BTreeSet<usize>, BTreeSet<usize>) {
+        let bases = (0..self.chains.len()).filter(|&index| self.chains[index].lies_on(course));
         let mut waiting: Vec<usize> = bases.collect();
         let (mut chains, mut sets) = (BTreeSet::new(), BTreeSet::new());
         while let Some(index) = waiting.pop() {

@@ -1,10 +1,10 @@
-//! The order in which Linux takes a forwarded packet through chains, conntrack and NAT. It comes
+//! The order in which Linux takes a packet through chains, conntrack and NAT. It comes
 //! from the kernel's own lists of hooks, since nothing else tells it for equal priorities.
 
 use super::program::Site;
 use super::{Backend, Chain, Ruleset, Table};
 use crate::graph::Obstacle;
-use crate::snapshot::{Firewall, Hook, HookPoint};
+use crate::snapshot::{Course, Firewall, Hook, HookPoint};
 use crate::{Family, Reason, abi};
 
 /// Hook functions that leave the fast path's packets alone.
@@ -36,7 +36,7 @@ pub struct Sequence {
 
 impl Sequence {
     /// The error keeps all of `family` with Linux.
-    pub fn of(firewall: &Firewall, family: Family) -> Result<Self, Obstacle> {
+    pub fn of(firewall: &Firewall, family: Family, course: Course) -> Result<Self, Obstacle> {
         let mut sequence = Self::default();
         let rules = &firewall.rules;
         if let Some(table) = rules
@@ -52,7 +52,7 @@ impl Sequence {
             let detail = format!("{title} cannot be read in full: {why}");
             return Err(Obstacle::new(Reason::Firewall, detail).only(family));
         }
-        let mut ingress: Vec<_> = base_chains(rules, family, HookPoint::Ingress)
+        let mut ingress: Vec<_> = base_chains(rules, family, HookPoint::Ingress, false)
             .filter(|(_, table, chain)| !table.dormant && chain.is_active())
             .collect();
         ingress.sort_by_key(|(_, _, chain)| chain.base.as_ref().map(|base| base.priority));
@@ -74,6 +74,13 @@ impl Sequence {
                 {
                     sequence.flags |= abi::FILTER_TRACKS;
                     segment = abi::SEGMENT_BEFORE_DNAT;
+                }
+                function if course == Course::Delivered && function.starts_with("nf_nat_ipv") => {
+                    let chains = nat_chains(rules, family, hook.point)
+                        .into_iter()
+                        .filter(|_| sequence.flags & abi::FILTER_TRACKS != 0);
+                    sequence.segments[segment as usize]
+                        .extend(chains.map(|site| (hook.point, site)));
                 }
                 "nf_nat_ipv4_pre_routing" | "nf_nat_ipv6_in" => {
                     (segment, translations) = (abi::SEGMENT_BEFORE_ROUTING, translations + 1);
@@ -105,15 +112,29 @@ fn base_chains(
     rules: &Ruleset,
     family: Family,
     point: HookPoint,
+    translates: bool,
 ) -> impl Iterator<Item = (Site, &Table, &Chain)> {
     let tables = rules.tables.iter().enumerate().filter(move |(_, table)| table.scope.sees(family));
     tables.flat_map(move |(table_index, table)| {
-        let chains =
-            table.chains.iter().enumerate().filter(move |(_, chain)| chain.point() == Some(point));
+        let chains = table.chains.iter().enumerate().filter(move |(_, chain)| {
+            chain
+                .base
+                .as_ref()
+                .is_some_and(|base| (base.point, base.translates) == (Some(point), translates))
+        });
         chains.map(move |(index, chain)| {
             (Site { table: table_index, chain: index, rule: None }, &**table, chain)
         })
     })
+}
+
+/// Each has its turn until one translates, which only Linux can. So their order does not matter.
+fn nat_chains(rules: &Ruleset, family: Family, point: HookPoint) -> Vec<Site> {
+    let chains = base_chains(rules, family, point, true);
+    chains
+        .filter(|(_, table, chain)| !table.dormant && chain.is_active())
+        .map(|(site, ..)| site)
+        .collect()
 }
 
 fn chain_of(rules: &Ruleset, family: Family, hook: &Hook) -> Result<Site, Obstacle> {
@@ -123,10 +144,7 @@ fn chain_of(rules: &Ruleset, family: Family, hook: &Hook) -> Result<Site, Obstac
     } else if LEGACY.contains(&function) {
         Backend::Legacy
     } else if function.starts_with("ip_vs_") {
-        return Err(Obstacle::new(
-            Reason::Ipvs,
-            "IPVS has services, and may rewrite forwarded packets",
-        ));
+        return Err(Obstacle::new(Reason::Ipvs, "IPVS has services, and may rewrite packets"));
     } else {
         let detail = format!("the kernel function {function} is on the {point} hook");
         return Err(Obstacle::new(Reason::Firewall, detail));
@@ -139,8 +157,8 @@ fn chain_of(rules: &Ruleset, family: Family, hook: &Hook) -> Result<Site, Obstac
             !table.dormant && chain.base.as_ref().is_some_and(|base| base.priority == hook.priority)
         }
     };
-    let mut found =
-        base_chains(rules, family, hook.point).filter(|(_, table, chain)| is_hooked(table, chain));
+    let mut found = base_chains(rules, family, hook.point, false)
+        .filter(|(_, table, chain)| is_hooked(table, chain));
     match (found.next(), found.next()) {
         (Some((site, ..)), None) => Ok(site),
         (None, _) => {

@@ -11,6 +11,7 @@ use crate::{Family, Reason};
 fn chain(handle: u64, rules: Vec<Vec<Item>>) -> Chain {
     let base = Base {
         point: Some(HookPoint::Forward),
+        translates: false,
         priority: 0,
         drops: false,
         devices: None,

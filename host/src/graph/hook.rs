@@ -1,6 +1,6 @@
 //! Chooses between XDP and TC for each port.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use shunt_nic::Profile;
 
@@ -19,6 +19,19 @@ pub struct Wishes {
     pub refused: BTreeSet<u32>,
     pub monitoring: Monitoring,
     pub middlebox: Policing,
+    /// By ifindex.
+    pub servers: BTreeMap<u32, Server>,
+}
+
+/// A process that serves one port over AF_XDP.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Server {
+    /// The id of the map that leads to its program.
+    pub entry: u32,
+    /// Its port is not to be accelerated.
+    pub is_unnamed: bool,
+    /// All that comes for these and is not the server's is to be dropped.
+    pub filtered: Vec<std::net::IpAddr>,
 }
 
 pub struct Chooser<'a> {
@@ -49,6 +62,10 @@ impl<'a> Chooser<'a> {
     pub fn choose(&self, link: &Link) -> (Option<Hook>, Option<Obstacle>) {
         if let Some(hook) = self.wishes.middlebox.kept_hook(link) {
             return (Some(hook), None);
+        }
+        let is_served = self.wishes.servers.contains_key(&link.ifindex);
+        if is_served && link.could_run_xdp() && !self.wishes.refused.contains(&link.ifindex) {
+            return (Some(Hook::Xdp), None);
         }
         match self.wishes.hook {
             Hook::Xdp => (link.could_run_xdp().then_some(Hook::Xdp), None),

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use shunt_helpers::RouteTables;
 
 use hook::Chooser;
-pub use hook::Wishes;
+pub use hook::{Server, Wishes};
 pub use middlebox::{Policing, warnings as rule_warnings};
 pub use monitoring::Monitoring;
 pub use obstacle::Obstacle;
@@ -69,6 +69,8 @@ pub struct Port {
     pub routing: PerFamily<Routing>,
     /// See [`Filter::blocklist`].
     pub blocklist: Vec<usize>,
+    /// The one that the steer stage hands packets to.
+    pub server: Option<Server>,
     /// Whether the driver honours `XDP_REDIRECT`, and `XDP_TX`.
     pub redirects: bool,
     pub transmits: bool,
@@ -170,6 +172,7 @@ impl Graph {
             stages: Vec::new(),
             idle: None,
             blocklist: Vec::new(),
+            server: None,
             ingress,
             egress: device::egress_obstacles(snapshot, link),
             entry,
@@ -218,6 +221,11 @@ impl Graph {
 impl Port {
     pub fn is_policed(&self) -> bool {
         self.stages.contains(&Stage::Middlebox)
+    }
+
+    /// It has stages that must run, whether or not anything is accelerated.
+    pub fn is_bound(&self) -> bool {
+        self.is_policed() || self.server.is_some()
     }
 
     pub fn exit(&self, hook: Hook) -> &[Obstacle] {

@@ -25,8 +25,10 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
         let master = port.link.master.and_then(|master| graph.port_of(master));
         let is_seen_above = master.is_some_and(|master| master.hook.is_some());
         let is_policed = wishes.middlebox.covers(&port.link);
+        let server = wishes.servers.get(&port.link.ifindex).filter(|_| hook == Hook::Xdp);
+        let is_bound = is_policed || server.is_some();
         let is_only_watched =
-            idle.is_some() && graph.monitoring.everywhere && !is_seen_above && !is_policed;
+            idle.is_some() && graph.monitoring.everywhere && !is_seen_above && !is_bound;
         let hook = if is_only_watched && spares_xdp(&port.link, wishes) { Hook::Tc } else { hook };
         // A rule may change the source that the firewall is to see.
         let blocklist = if is_policed { Vec::new() } else { blocklist(snapshot, graph, port) };
@@ -34,15 +36,18 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
         if is_policed {
             add_middlebox(&mut stages, wishes.middlebox.has_nic_rules && hook == Hook::Xdp);
         }
-        if !wishes.middlebox.unnamed.contains(&port.link.name) {
+        stages.extend(server.map(|_| Stage::Steer));
+        if !wishes.middlebox.unnamed.contains(&port.link.name)
+            && !server.is_some_and(|server| server.is_unnamed)
+        {
             stages.extend(forwarding(snapshot, graph, &above, hook, wishes));
         }
         if Family::ALL.iter().any(|&family| stages.contains(&Stage::route(family))) {
             stages.extend(if hook == Hook::Tc { &by_tc } else { &by_xdp });
         }
         let port = &mut graph.ports[index];
-        (port.stages, port.blocklist) = (stages, blocklist);
-        (port.hook, port.idle) = (Some(hook), idle.filter(|_| !is_only_watched && !is_policed));
+        (port.stages, port.blocklist, port.server) = (stages, blocklist, server.cloned());
+        (port.hook, port.idle) = (Some(hook), idle.filter(|_| !is_only_watched && !is_bound));
     }
 }
 

@@ -48,6 +48,10 @@ pub fn dump(socket: &mut Socket) -> io::Result<Vec<LinkMessage>> {
     Ok(links)
 }
 
+pub fn get(socket: &mut Socket, ifindex: u32) -> io::Result<LinkMessage> {
+    socket.get(&request(ifindex), decode)
+}
+
 impl LinkMessage {
     /// The far end of a veth, or `None` if it is going away.
     pub fn peer(&self, socket: &mut Socket) -> io::Result<Option<Peer>> {

@@ -1,7 +1,7 @@
 //! Reads the kernel's configuration into a [`crate::Snapshot`], and follows its changes.
 
-mod addresses;
-mod ethtool;
+pub(crate) mod addresses;
+pub(crate) mod ethtool;
 mod events;
 mod fdb;
 mod ipsec;
@@ -27,5 +27,7 @@ mod watcher;
 mod xdp_features;
 
 pub use fdb::StationChanges;
-pub use netfilter::read_counted;
+pub use links::LinkReader;
+pub use netfilter::{FirewallReader, Occasion, read_counted};
+pub use survey::Surveyor;
 pub use watcher::{Depth, Watcher};

@@ -9,7 +9,7 @@ use shunt_loader::{Knobs, Loader, Program, Table};
 
 use crate::error::Doing;
 use crate::netlink::Value;
-use crate::snapshot::{Firewall, Hook, HookPoint};
+use crate::snapshot::{Course, Firewall, Hook, HookPoint};
 use crate::{Error, PerFamily, Result, abi};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/survey.bpf.o"));
@@ -87,15 +87,15 @@ fn ask(program: &Program, [first, second]: [u32; 2]) -> Result<u32> {
 }
 
 /// The kernel functions on the hooks, without any rules.
-pub fn hooks(survey: &abi::survey) -> Firewall {
+pub fn hooks(survey: &abi::survey, course: Course) -> Firewall {
     let names = |list| listed(list, HookPoint::Forward).map(|hook| hook.function);
-    let forwarding = |lists: &[abi::survey_hooks]| {
-        let points = HookPoint::FORWARDING.into_iter();
+    let crossed = |lists: &[abi::survey_hooks]| {
+        let points = HookPoint::OF_IP.into_iter().filter(|&(point, _)| course.crosses(point));
         points.flat_map(|(point, number)| listed(&lists[number as usize], point)).collect()
     };
     let local = [libc::NF_INET_LOCAL_IN, libc::NF_INET_LOCAL_OUT];
     Firewall {
-        hooks: PerFamily { ipv4: forwarding(&survey.ipv4), ipv6: forwarding(&survey.ipv6) },
+        hooks: PerFamily { ipv4: crossed(&survey.ipv4), ipv6: crossed(&survey.ipv6) },
         bridge_hooks: survey.bridge.iter().flat_map(names).collect(),
         local_hooks: local
             .map(|number| &survey.ipv4[number as usize])

@@ -23,7 +23,7 @@ use crate::error::Doing;
 use crate::netlink::headers::Ifinfomsg;
 use crate::netlink::{Drained, Message, Socket};
 use crate::probe::Kernel;
-use crate::snapshot::Link;
+use crate::snapshot::{Course, Link};
 use crate::{Family, PerFamily, Result, Snapshot, abi};
 
 /// The ifindex in a message about a filter block that several links share.
@@ -93,7 +93,7 @@ impl Watcher {
         routes.start_scan(&snapshot.routes, false, true).doing("read the routes")?;
 
         // This loads the module of nftables, whose types the survey needs.
-        let firewall = FirewallReader::open()?;
+        let firewall = FirewallReader::open(Course::Forwarded)?;
         let surveyor = Surveyor::load()?;
         snapshot.helper_skews_multipath = multipath_probe::helper_skews_multipath(&surveyor);
         snapshot.veth_shows_skb = kernel.casts && surveyor.namespace()?.veth_shows_skb != 0;

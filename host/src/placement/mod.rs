@@ -34,7 +34,7 @@ pub struct Plan {
 pub struct InterfacePlan {
     pub name: String,
     pub ifindex: u32,
-    /// It was named, or no interface was, or the middlebox is enabled there.
+    /// It was named, or no interface was, or it has the middlebox or a server.
     pub selected: bool,
     pub attach: Attach,
     /// Why nothing is attached, or what is has no work.
@@ -191,7 +191,7 @@ fn plan_port(
         degraded: refused.iter().map(|&(stage, _)| stage).collect(),
         name: port.link.name.clone(),
         ifindex: port.link.ifindex,
-        selected: options.selects(&port.link.name) || port.is_policed(),
+        selected: options.selects(&port.link.name) || port.is_bound(),
         attach,
         left_to_linux,
         offload,
@@ -254,7 +254,7 @@ fn require_card(
 fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (Attach, Obstacle)> {
     let link = &port.link;
     let because = |detail: &str| Obstacle::new(Reason::IngressDevice, detail);
-    if !options.selects(&link.name) && !port.is_policed() {
+    if !options.selects(&link.name) && !port.is_bound() {
         return Err((Attach::No, because("it was not named")));
     }
     let Some(hook) = port.hook else {
@@ -277,7 +277,7 @@ fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (A
         return Err((Attach::Failed, why));
     }
     // Others in a dispatcher would see a prefix, and there the old program runs beside the new.
-    let shares = options.offload != Offload::Emulated && !port.is_policed();
+    let shares = options.offload != Offload::Emulated && !port.is_bound();
     if let Some(other) = link.xdp_holder(shares).filter(|_| needs_xdp) {
         let why =
             because(&format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id));
@@ -288,7 +288,7 @@ fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (A
     // An idle program would only cost time, and a link that is down may be on its way elsewhere.
     let down = (hook == Hook::Tc && !link.up).then(|| because("it is down"));
     match down.or(port.idle.clone()) {
-        Some(hold) if options.hook == Hook::Auto && !port.is_policed() => Err((Attach::Idle, hold)),
+        Some(hold) if options.hook == Hook::Auto && !port.is_bound() => Err((Attach::Idle, hold)),
         _ => Ok(if hook == Hook::Tc { Attach::Tc } else { Attach::Xdp }),
     }
 }

@@ -27,6 +27,8 @@ pub enum Stage {
     /// Drops what a mirror port receives.
     Consume,
     Middlebox,
+    /// Hands a server on AF_XDP what it has claimed.
+    Steer,
     Vlan,
     Bridge,
     Decapsulate,
@@ -74,6 +76,7 @@ impl Stage {
             Self::Blocklist => "blocklist",
             Self::ExactRules => "exact-rules",
             Self::Middlebox => "middlebox",
+            Self::Steer => "steer",
             Self::Prefix => "prefix",
             Self::Sketch => "sketch",
             Self::Conntrack => "conntrack",
@@ -115,6 +118,9 @@ impl Stage {
                     u16::MAX.into(),
                 )
             },
+            Self::Steer => {
+                Needs { alters_packet: true, ..reads(&[Redirect, MapLookup], &[], HEADER_DEPTH) }
+            }
             Self::Blocklist | Self::ExactRules => Needs {
                 alters_packet: true,
                 ..reads(&[MapLookup, AtomicAdd], &[Self::Parse], HEADER_DEPTH)

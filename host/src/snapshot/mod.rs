@@ -143,7 +143,7 @@ pub enum Quirk {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Firewall {
     pub rules: Ruleset,
-    /// Every kernel function on a forwarded packet's way, in order.
+    /// Every kernel function on the packet's course, in order.
     pub hooks: PerFamily<Vec<Hook>>,
     /// The functions on the bridge family's hooks, and on IPv4's for input and output.
     pub bridge_hooks: Vec<String>,
@@ -181,28 +181,49 @@ impl Hook {
     }
 }
 
+/// The packets for which the firewall is read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Course {
+    #[default]
+    Forwarded,
+    /// A connection's first, on its way to a local socket.
+    Delivered,
+}
+
+impl Course {
+    pub fn crosses(self, point: HookPoint) -> bool {
+        match point {
+            HookPoint::Ingress | HookPoint::Prerouting => true,
+            HookPoint::Input => self == Self::Delivered,
+            _ => self == Self::Forwarded,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HookPoint {
     Ingress,
     Prerouting,
+    Input,
     Forward,
     Postrouting,
     Egress,
 }
 
 impl HookPoint {
-    /// The hooks of IPv4 and IPv6 that a forwarded packet crosses, with their `NF_INET_` numbers.
-    pub(crate) const FORWARDING: [(Self, u32); 3] =
-        [(Self::Prerouting, 0), (Self::Forward, 2), (Self::Postrouting, 4)];
+    /// The hooks of IPv4 and IPv6 that a packet from outside can cross, with their `NF_INET_` numbers.
+    pub(crate) const OF_IP: [(Self, u32); 4] =
+        [(Self::Prerouting, 0), (Self::Input, 1), (Self::Forward, 2), (Self::Postrouting, 4)];
 
     pub(crate) fn of_number(number: u32) -> Option<Self> {
-        Self::FORWARDING.iter().find(|hook| hook.1 == number).map(|hook| hook.0)
+        Self::OF_IP.iter().find(|hook| hook.1 == number).map(|hook| hook.0)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Ingress => "ingress",
             Self::Prerouting => "prerouting",
+            Self::Input => "input",
             Self::Forward => "forward",
             Self::Postrouting => "postrouting",
             Self::Egress => "egress",

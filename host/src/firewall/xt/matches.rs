@@ -156,12 +156,10 @@ impl Extension<'_> {
 
     fn address_type(&self, family: Family) -> Option<Vec<Item>> {
         const UNICAST: u16 = 1 << libc::RTN_UNICAST;
-        /// `match_type6()` wants all of these, or one of the others.
-        const NOT_ROUTED_IPV6: u16 = 1 << libc::RTN_UNSPEC
-            | 1 << libc::RTN_LOCAL
-            | 1 << libc::RTN_ANYCAST
-            | 1 << libc::RTN_MULTICAST
-            | 1 << libc::RTN_UNREACHABLE;
+        const LOCAL: u16 = 1 << libc::RTN_LOCAL;
+        /// `match_type6()` wants all that are named of the first, and one of the second.
+        const BY_ADDRESS_IPV6: u16 = 1 << libc::RTN_UNSPEC | 1 << libc::RTN_MULTICAST;
+        const BY_ROUTE_IPV6: u16 = LOCAL | 1 << libc::RTN_ANYCAST | 1 << libc::RTN_UNREACHABLE;
         let (types, flags): ([u16; 2], u32) = (self.at(0)?, self.at(4)?);
         // IPv6 then looks for a route by that interface.
         if family == Family::Ipv6 && flags > 3 {
@@ -171,16 +169,21 @@ impl Extension<'_> {
         for (side, doubt) in
             [Doubt::SpecialSource, Doubt::SpecialDestination].into_iter().enumerate()
         {
-            let matches = match (types[side], family) {
+            let (unicast, local) = match (types[side], family) {
                 (0, _) => continue,
-                (types, Family::Ipv4) => types & UNICAST != 0,
-                (types, Family::Ipv6) => types & NOT_ROUTED_IPV6 == 0,
+                (types, Family::Ipv4) => (types & UNICAST != 0, types & LOCAL != 0),
+                (types, Family::Ipv6) => (
+                    types & (BY_ADDRESS_IPV6 | BY_ROUTE_IPV6) == 0,
+                    types & BY_ADDRESS_IPV6 == 0
+                        && (types & BY_ROUTE_IPV6 == 0 || types & LOCAL != 0),
+                ),
+            };
+            let matches = match doubt == Doubt::SpecialDestination && local != unicast {
+                true => Condition::from(key::DELIVERED).inverted_if(unicast),
+                false => Condition::constant(unicast),
             };
             let inverted = flags >> side & 1 != 0;
-            items.extend([
-                Item::Doubt(doubt),
-                Item::Match(Condition::constant(matches != inverted)),
-            ]);
+            items.extend([Item::Doubt(doubt), Item::Match(matches.inverted_if(inverted))]);
         }
         Some(items)
     }

@@ -56,8 +56,9 @@ pub fn decode(
         if let Some(hook) =
             hooks.iter().position(|hook| hook.is_some_and(|hook| hook.0 == entry.offset))
         {
-            let point = HookPoint::of_number(hook as u32).filter(|_| name != "nat");
-            let base = Base { point, priority: 0, drops: true, devices: None, counter: None };
+            let (point, translates) = (HookPoint::of_number(hook as u32), name == "nat");
+            let base =
+                Base { point, translates, priority: 0, drops: true, devices: None, counter: None };
             table.chains.push(Chain {
                 name: HOOK_NAMES[hook].into(),
                 base: Some(base),

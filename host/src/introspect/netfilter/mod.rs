@@ -24,7 +24,7 @@ use nftables::Nftables;
 use super::survey::{self, Surveyor};
 use crate::error::Doing;
 use crate::firewall::{CounterId, Item, Query, Ruleset, Table};
-use crate::snapshot::Firewall;
+use crate::snapshot::{Course, Firewall};
 use crate::{Count, Error, Result, abi};
 
 const TRIES: usize = 5;
@@ -33,10 +33,11 @@ const TRIES: usize = 5;
 pub type Counts = HashMap<CounterId, Count>;
 
 pub struct FirewallReader {
+    course: Course,
     nftables: Option<Nftables>,
     legacy: LegacyIptables,
     ipsets: Ipsets,
-    /// The tables of nftables, and the ipsets that forwarded packets can meet in any table.
+    /// The tables of nftables, and the ipsets that lie on the course in any table.
     tables: Vec<Arc<Table>>,
     wanted_ipsets: BTreeSet<u16>,
     /// What the guard reads in the kernel for as long as `tables` is right.
@@ -52,12 +53,14 @@ pub struct Occasion {
 }
 
 impl FirewallReader {
-    pub fn open() -> Result<Self> {
+    pub fn open(course: Course) -> Result<Self> {
         let mut nftables = Nftables::open().doing("ask for nftables")?;
         if let Some(nftables) = &mut nftables {
+            nftables.course = course;
             nftables.journal = Some(Journal::subscribe().doing("listen to netlink")?);
         }
         Ok(Self {
+            course,
             nftables,
             legacy: LegacyIptables::default(),
             ipsets: Ipsets::default(),
@@ -87,7 +90,7 @@ impl FirewallReader {
         known: &Firewall,
         occasion: Occasion,
     ) -> Result<Firewall> {
-        let mut hooks = survey::hooks(survey);
+        let mut hooks = survey::hooks(survey, self.course);
         let mut incomplete = false;
         let stale = occasion.announced
             || known.incomplete
@@ -98,7 +101,8 @@ impl FirewallReader {
             let attempts = (0..TRIES).map(|_| self.read_nftables(surveyor).transpose());
             match attempts.flatten().next().transpose()? {
                 Some(survey) => {
-                    (self.generation, hooks) = (survey.generation, survey::hooks(&survey))
+                    (self.generation, hooks) =
+                        (survey.generation, survey::hooks(&survey, self.course))
                 }
                 None => incomplete = true,
             }
@@ -112,7 +116,8 @@ impl FirewallReader {
         let tables: Vec<_> = self.tables.iter().chain(self.legacy.tables()).cloned().collect();
         if tables != known.rules.tables {
             self.ipsets.distrust();
-            self.wanted_ipsets = tables.iter().flat_map(|table| ipsets_met_in(table)).collect();
+            self.wanted_ipsets =
+                tables.iter().flat_map(|table| ipsets_met_in(table, self.course)).collect();
         }
         let ipsets = self.ipsets.poll(&self.wanted_ipsets, forced).doing("read the ipsets")?;
         Ok(Firewall { rules: Ruleset { tables, ipsets }, incomplete, ..hooks })
@@ -157,8 +162,8 @@ fn read_whole<T>(
     Ok(nftables.tables(generation, counts).doing(ACTION)?.map(|tables| (tables, other)))
 }
 
-fn ipsets_met_in(table: &Table) -> Vec<u16> {
-    let rules = table.reach().0.into_iter().flat_map(|chain| &table.chains[chain].rules);
+fn ipsets_met_in(table: &Table, course: Course) -> Vec<u16> {
+    let rules = table.reach(course).0.into_iter().flat_map(|chain| &table.chains[chain].rules);
     let ipset = |item: &Item| match item {
         Item::Lookup { query: Query::Ipset { index, .. }, .. } => Some(*index),
         _ => None,

@@ -4,7 +4,7 @@
 use shunt_helpers::classifier::Test;
 
 use crate::Family;
-use crate::firewall::{Condition, Doubt, Item, Scope, Value, key};
+use crate::firewall::{Bit, Condition, Doubt, Item, Scope, Value, key};
 use crate::netlink::Attributes;
 
 pub type Load = Option<(Value, Vec<Item>)>;
@@ -117,6 +117,15 @@ pub fn conntrack(expression: Attributes<'_>, scope: Scope) -> Load {
     only_if(key::TRACKED, value)
 }
 
+/// `RTN_LOCAL`, which is 2, or `RTN_UNICAST`, which is 1.
+fn destination_type() -> Value {
+    let delivered =
+        |flipped| Bit::Key { word: key::TRAITS, bit: key::DELIVERED.mask.ilog2() as u8, flipped };
+    let mut number = Value::constant(&[0; 4]);
+    number.0[30..].copy_from_slice(&[delivered(false), delivered(true)]);
+    number.in_other_order()
+}
+
 /// Destination, result and flags.
 pub fn fib(expression: Attributes<'_>) -> Load {
     let flags = expression.big_endian(3).filter(|flags| flags >> 6 == 0)?;
@@ -126,10 +135,11 @@ pub fn fib(expression: Attributes<'_>) -> Load {
         1 | 2 if way_back && present => doubting(Doubt::OtherWayBack, Value::constant(&[1])),
         1 if way_back => doubting(Doubt::OtherWayBack, Value::number(key::IN)),
         2 if way_back => doubting(Doubt::OtherWayBack, name(key::IN_NAME)),
-        3 if !present => doubting(
-            if of_source { Doubt::SpecialSource } else { Doubt::SpecialDestination },
+        3 if !present && of_source => doubting(
+            Doubt::SpecialSource,
             Value::constant(&u32::from(libc::RTN_UNICAST).to_ne_bytes()),
         ),
+        3 if !present => doubting(Doubt::SpecialDestination, destination_type()),
         _ => None,
     }?;
     items.extend((flags & NFTA_FIB_F_MARK != 0).then_some(Item::Doubt(Doubt::RoutedByMark)));

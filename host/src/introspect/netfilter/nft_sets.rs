@@ -82,9 +82,10 @@ pub fn declare(attributes: Attributes<'_>, table: &mut Table, names: &mut Names)
     Ok(())
 }
 
-/// Reads every verdict map, and the sets that a forwarded packet can meet. `request` names the table.
+/// Reads every verdict map, and the sets that lie on `course`. `request` names the table.
 pub fn fill(
     socket: &mut Socket,
+    course: crate::snapshot::Course,
     request: &Request,
     table: &mut Table,
     names: &Names,
@@ -99,7 +100,7 @@ pub fn fill(
         Ok(())
     };
     fill_where(table, &|_, set| set.has_verdicts)?;
-    let reached: BTreeSet<usize> = table.reach().1;
+    let reached: BTreeSet<usize> = table.reach(course).1;
     fill_where(table, &|index, set| {
         reached.contains(&index) && !set.has_verdicts && !matches!(set.trust, Trust::None(_))
     })

@@ -85,8 +85,8 @@ impl Draft {
             base = Some(Base {
                 point: hook
                     .big_endian(NFTA_HOOK_HOOKNUM)
-                    .and_then(|hook| point(self.table.scope, hook))
-                    .filter(|_| !translates),
+                    .and_then(|hook| point(self.table.scope, hook)),
+                translates,
                 priority: hook.big_endian(NFTA_HOOK_PRIORITY).unwrap_or(0) as i32,
                 drops: attributes.big_endian(NFTA_CHAIN_POLICY) != Some(libc::NF_ACCEPT as u32),
                 devices: hook.nested(NFTA_HOOK_DEVS)?.iter().map(device).collect(),

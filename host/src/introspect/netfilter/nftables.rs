@@ -30,14 +30,17 @@ pub struct Nftables {
     socket: Socket,
     /// For a reader that follows changes, and then wants the elements of sets too.
     pub journal: Option<Journal>,
+    pub course: crate::snapshot::Course,
 }
 
 impl Nftables {
     /// `None` on a kernel without nftables.
     pub fn open() -> io::Result<Option<Self>> {
-        let Some(mut this) =
-            Socket::optional(NETFILTER)?.map(|socket| Self { socket, journal: None })
-        else {
+        let Some(mut this) = Socket::optional(NETFILTER)?.map(|socket| Self {
+            socket,
+            journal: None,
+            course: Default::default(),
+        }) else {
             return Ok(None);
         };
         match this.generation() {
@@ -156,7 +159,13 @@ impl Nftables {
         }
         for ((family, name), draft) in drafts.iter_mut().filter(|_| with_elements) {
             let elements = request(libc::NFT_MSG_GETSETELEM, *family).name(TABLE, name);
-            nft_sets::fill(&mut self.socket, &elements, &mut draft.table, &draft.names)?;
+            nft_sets::fill(
+                &mut self.socket,
+                self.course,
+                &elements,
+                &mut draft.table,
+                &draft.names,
+            )?;
         }
 
         // A transaction that is later aborted can make a table look dormant, and move use counts.

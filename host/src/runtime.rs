@@ -1,0 +1,26 @@
+//! Where the run-time state of this network namespace lives.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Result, probe};
+
+pub const DIRECTORY: &str = "/run/shunt";
+
+/// The daemon's.
+pub const SOCKET: &str = "sock";
+/// The middlebox's.
+pub const JOURNAL: &str = "rules";
+pub(crate) const SERVERS: &str = "servers";
+
+/// Named by the namespace's cookie, which unlike its inode number is never reused.
+pub fn path(extension: &str) -> Result<PathBuf> {
+    Ok(Path::new(DIRECTORY).join(format!("{}.{extension}", probe::namespace_cookie()?)))
+}
+
+/// For root alone.
+pub fn make_folder(path: impl AsRef<Path>) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
