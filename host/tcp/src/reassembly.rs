@@ -17,6 +17,10 @@ impl Reassembly {
         self.spans.is_empty() && self.fin.is_none()
     }
 
+    pub fn covers(&self, span: Span) -> bool {
+        self.spans.iter().any(|held| held.start <= span.start && span.end <= held.end)
+    }
+
     /// Does nothing if that would take more than `limit` spans.
     pub fn insert(&mut self, span: Span, limit: usize) {
         let joined = self.take_touching(span);

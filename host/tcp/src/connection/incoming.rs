@@ -44,8 +44,10 @@ impl Connection {
     /// Returns the part for which the window and the memory had room.
     fn store(&mut self, start: Seq, bytes: &[u8], shared: &mut Shared) -> Span {
         let wanted = start.until(self.receiver.edge).min(bytes.len() as u32);
-        if wanted == 0 {
-            return Span::new(start, start);
+        let span = Span::new(start, start + wanted);
+        // What is held is not written again: the byte in a keep-alive may be garbage.
+        if wanted == 0 || self.receiver.reassembly.as_ref().is_some_and(|held| held.covers(span)) {
+            return span;
         }
         if !self.holds_memory() {
             self.progress_at = shared.now;

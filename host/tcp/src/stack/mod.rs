@@ -92,13 +92,15 @@ impl Stack {
                 self.pending.remove(index);
                 continue;
             };
+            let sent_before = self.shared.stats.segments_out;
             let progress = connection.output(wire, &mut self.shared);
             self.wheel.arm(index, connection.deadline());
-            if progress == Progress::Blocked {
+            // One that has sent anything has had its turn, so that a narrow wire is shared too.
+            if progress == Progress::Blocked && self.shared.stats.segments_out == sent_before {
                 break;
             }
             self.pending.remove(index);
-            if progress == Progress::More {
+            if progress != Progress::Done {
                 self.pending.push(index);
             } else if connection.state == State::Closed {
                 if std::mem::take(&mut connection.is_active) {
