@@ -37,11 +37,13 @@ impl List {
 pub struct Links(Vec<Link>);
 
 impl Links {
+    #[inline]
     pub fn contains(&self, index: u32) -> bool {
         self.0.get(index as usize).is_some_and(|link| *link != UNLINKED)
     }
 
     /// Does nothing if the slot is linked already.
+    #[inline]
     pub fn push(&mut self, list: &mut List, index: u32) {
         if self.contains(index) {
             return;
@@ -59,6 +61,7 @@ impl Links {
     }
 
     /// The slot must be in `list`, or in none.
+    #[inline]
     pub fn remove(&mut self, list: &mut List, index: u32) {
         if !self.contains(index) {
             return;
@@ -75,6 +78,7 @@ impl Links {
         list.len -= 1;
     }
 
+    #[inline]
     pub fn pop(&mut self, list: &mut List) -> Option<u32> {
         let first = list.first()?;
         self.remove(list, first);
@@ -102,14 +106,17 @@ impl Queue {
         self.list.len == 0
     }
 
+    #[inline]
     pub fn push(&mut self, index: u32) {
         self.links.push(&mut self.list, index);
     }
 
+    #[inline]
     pub fn remove(&mut self, index: u32) {
         self.links.remove(&mut self.list, index);
     }
 
+    #[inline]
     pub fn pop(&mut self) -> Option<u32> {
         self.links.pop(&mut self.list)
     }

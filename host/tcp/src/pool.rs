@@ -34,6 +34,7 @@ impl Pool {
     /// The largest block that the holder of `held` bytes can have in their place. Blocks get
     /// smaller as memory fills, and the last quarter goes only in shares, so that a few greedy
     /// peers cannot stop the rest.
+    #[inline]
     pub fn largest(&self, held: usize) -> usize {
         let free = self.free() + held;
         let fair = free.saturating_sub(self.limit / 4) / 4;
@@ -61,6 +62,7 @@ impl Pool {
         vec![0; size].into_boxed_slice()
     }
 
+    #[inline]
     pub fn give(&mut self, block: Box<[u8]>) {
         let Some(class) = block.len().checked_ilog2() else { return };
         self.used -= block.len();

@@ -24,6 +24,7 @@ impl Ring {
     }
 
     /// The capacity that it could grow to now, up to `limit`.
+    #[inline]
     pub fn reach(&self, pool: &Pool, limit: usize) -> u32 {
         pool.largest(self.capacity()).min(limit) as u32
     }
@@ -53,6 +54,7 @@ impl Ring {
     }
 
     /// Fills `into` from `offset` on. Those bytes must be there.
+    #[inline]
     pub fn copy(&self, offset: u32, into: &mut [u8]) {
         let at = self.position(offset as usize);
         let (before_wrap, after_wrap) = into.split_at_mut(into.len().min(self.capacity() - at));
@@ -62,16 +64,19 @@ impl Ring {
         }
     }
 
+    #[inline]
     pub fn consume(&mut self, count: u32) {
         self.head = self.position(count as usize) as u32;
         self.len -= count;
     }
 
     /// Drops the contents, and gives the memory back.
+    #[inline]
     pub fn release(&mut self, pool: &mut Pool) {
         pool.give(std::mem::take(self).block);
     }
 
+    #[inline]
     fn position(&self, offset: usize) -> usize {
         (self.head as usize + offset) & self.capacity().saturating_sub(1)
     }

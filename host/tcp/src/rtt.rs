@@ -13,13 +13,14 @@ pub struct Rtt {
     variation: u32,
     least: u32,
     backoff: u8,
+    has_lost_syn: bool,
 }
 
 impl Rtt {
     pub fn sample(&mut self, rtt: Micros) {
         let rtt = rtt.clamp(1, LONGEST) as u32;
         if self.smoothed == 0 {
-            *self = Self { smoothed: rtt, variation: rtt / 2, least: rtt, backoff: 0 };
+            *self = Self { smoothed: rtt, variation: rtt / 2, least: rtt, ..Self::default() };
             return;
         }
         self.variation = (3 * self.variation + self.smoothed.abs_diff(rtt)) / 4;
@@ -41,20 +42,21 @@ impl Rtt {
         self.backoff = self.backoff.saturating_add(1);
     }
 
-    /// For a handshake that gave no sample: data starts with 4 s, above the 3 s of section 5.7.
+    /// For a handshake that gave no sample: if it timed out, data starts with 3 s (section 5.7).
     pub fn end_handshake(&mut self) {
-        if self.backoff > 0 {
-            self.backoff = 2;
-        }
+        self.has_lost_syn = std::mem::take(&mut self.backoff) > 0;
     }
 
+    #[inline]
     pub fn timeout(&self) -> Micros {
         self.doubled(0)
     }
 
+    #[inline]
     pub fn doubled(&self, times: u8) -> Micros {
         let margin = MARGIN.max(4 * Micros::from(self.variation));
-        let base = self.smoothed().map_or(SECOND, |smoothed| smoothed + margin);
+        let first = if self.has_lost_syn { 3 * SECOND } else { SECOND };
+        let base = self.smoothed().map_or(first, |smoothed| smoothed + margin);
         (base << self.backoff.saturating_add(times).min(16)).min(LONGEST)
     }
 }

@@ -31,20 +31,24 @@ impl Secret {
         Self(SipHasher13::new_with_key(key))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn hasher(&self, purpose: Purpose, tuple: &Tuple) -> SipHasher13 {
         let mut hasher = self.0;
         let ports = u64::from(tuple.local_port) << 16 | u64::from(tuple.remote_port);
         hasher.write_u64((purpose as u64) << 32 | ports);
-        for address in [tuple.local, tuple.remote] {
-            match address {
-                IpAddr::V4(address) => hasher.write_u32(address.to_bits()),
-                IpAddr::V6(address) => hasher.write(&address.octets()),
+        match (tuple.local, tuple.remote) {
+            (IpAddr::V4(local), IpAddr::V4(remote)) => {
+                hasher.write_u64(u64::from(local.to_bits()) << 32 | u64::from(remote.to_bits()));
             }
+            (IpAddr::V6(local), IpAddr::V6(remote)) => {
+                hasher.write([local.octets(), remote.octets()].as_flattened())
+            }
+            _ => debug_assert!(false, "a tuple has one family"),
         }
         hasher
     }
 
+    #[inline]
     pub fn table_hash(&self, tuple: &Tuple) -> u32 {
         self.hasher(Purpose::Table, tuple).finish() as u32
     }

@@ -8,10 +8,12 @@ use std::ops::{Add, AddAssign, Sub};
 pub struct Seq(pub u32);
 
 impl Seq {
+    #[inline]
     pub fn max(self, other: Self) -> Self {
         if self < other { other } else { self }
     }
 
+    #[inline]
     pub fn min(self, other: Self) -> Self {
         if self < other { self } else { other }
     }
@@ -21,17 +23,20 @@ impl Seq {
     }
 
     /// The distance to `later`, or 0 if that is not later.
+    #[inline]
     pub fn until(self, later: Self) -> u32 {
         ((later - self) as i32).max(0) as u32
     }
 
     /// Both ends count. Unlike two comparisons, this is right for any number that a peer sends.
+    #[inline]
     pub fn is_within(self, first: Self, last: Self) -> bool {
         self - first <= last - first
     }
 }
 
 impl PartialOrd for Seq {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(((*self - *other) as i32).cmp(&0))
     }
@@ -71,10 +76,12 @@ impl Span {
         Self { start, end }
     }
 
+    #[inline]
     pub fn len(self) -> u32 {
         self.start.until(self.end)
     }
 
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.len() == 0
     }

@@ -63,6 +63,7 @@ impl Wheel {
     }
 
     /// No timer fires before this.
+    #[inline]
     pub fn next_deadline(&self) -> Micros {
         self.earliest.saturating_mul(MILLISECOND)
     }
@@ -90,6 +91,7 @@ impl Wheel {
     }
 
     /// The level is that of the highest digit in which `due` differs from the present.
+    #[inline]
     fn place(&self, due: u64) -> (usize, usize) {
         let level = ((due ^ self.tick) | 1).ilog2() as usize / BITS;
         (level, (due >> (level * BITS)) as usize % WIDTH)

@@ -5,9 +5,6 @@ use super::{Connection, Shared, State};
 use crate::packet::{Header, Segment};
 use crate::{MILLISECOND, Micros, NEVER};
 
-/// An echo older than this many milliseconds is not one of our timestamps.
-const OLDEST_ECHO: u32 = 120_000;
-
 impl Connection {
     /// The acknowledgment lies between `una` and `next`.
     pub(super) fn input_ack(&mut self, segment: &Segment, shared: &mut Shared) {
@@ -79,7 +76,8 @@ impl Connection {
         self.offer_room(shared);
     }
 
-    /// One segment at a time is timed, in microseconds. After a timeout only the echo is unambiguous.
+    /// One segment at a time is timed, in microseconds. After a timeout the echo serves, if it is
+    /// of the last retransmission: an older one would count the wait for a lost ACK.
     pub(super) fn measure(&mut self, header: &Header, now: Micros) {
         let sender = &mut self.sender;
         if sender.timed.take_if(|end| *end <= header.ack).is_some() {
@@ -89,7 +87,7 @@ impl Connection {
             && let Some(stamps) = header.options.stamps
         {
             let age = self.stamp(now) - stamps.echo;
-            if age < OLDEST_ECHO {
+            if age <= self.stamp(now) - self.stamp(self.sender.sent_at) {
                 self.rtt.sample(Micros::from(age) * MILLISECOND);
             }
         }

@@ -162,6 +162,7 @@ impl Connection {
             shared.stats.retransmitted += u64::from(!is_first);
             (self.sender.timed, self.sender.timed_at) =
                 (is_first.then_some(self.sender.next), shared.now);
+            self.sender.sent_at = shared.now;
             self.receiver.last_window = header.window;
             self.receiver.edge = self.receiver.next + header.window.into();
             self.retry_at = self.retry_at.min(shared.now + self.rtt.timeout());

@@ -122,12 +122,14 @@ impl Connection {
     }
 
     /// Windows shrink toward a share as memory fills.
+    #[inline]
     pub(super) fn receive_capacity(&self, shared: &Shared) -> u32 {
         let limit = shared.config.receive_buffer;
         self.receiver.buffer.reach(&shared.pool, limit).max(SHARE.min(limit) as u32)
     }
 
     /// The room in the buffer, and whether it is enough to move the edge (RFC 9293, section 3.8.6.2.2).
+    #[inline]
     fn receive_room(&self, shared: &Shared) -> (u32, bool) {
         let (capacity, scale) = (self.receive_capacity(shared), self.terms.own_scale);
         let room = (capacity.saturating_sub(self.receiver.buffer.len()) >> scale)
@@ -164,6 +166,7 @@ impl Connection {
             is_worthwhile && room / 2 >= self.offered_window() && !self.receiver.has_fin;
     }
 
+    #[inline]
     pub(super) fn owes_loss_report(&self) -> bool {
         let reassembly = self.receiver.reassembly.as_ref();
         self.due.duplicate_acks > 0
@@ -171,6 +174,7 @@ impl Connection {
     }
 
     /// Adds as many SACK blocks as fit in `room` bytes. Returns how many tell of data out of order.
+    #[inline]
     pub(super) fn add_blocks(&self, options: &mut Options, room: u32) -> usize {
         let most =
             (room.saturating_sub(4) as usize / 8).min(if self.terms.has_stamps { 3 } else { 4 });

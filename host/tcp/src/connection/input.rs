@@ -46,8 +46,7 @@ impl Connection {
 
     fn input_acceptable(&mut self, segment: &Segment, shared: &mut Shared) {
         let header = &segment.header;
-        if !header.ack.is_within(self.sender.una.back(self.sender.largest_window), self.sender.next)
-        {
+        if !self.is_plausible(header.ack) {
             return self.challenge(shared);
         }
         if self.state == State::TimeWait {
@@ -57,11 +56,7 @@ impl Connection {
         if let Some(keeper) = &mut self.keeper {
             keeper.unanswered = 0;
         }
-        if let Some(stamps) = header.options.stamps
-            && header.seq <= self.receiver.last_ack
-        {
-            self.receiver.stamp = stamps.value;
-        }
+        self.note_stamp(header);
         if header.ack >= self.sender.una {
             self.input_ack(segment, shared);
         }
@@ -84,6 +79,9 @@ impl Connection {
             // A retransmission: our ACK was lost, so this one is never held back.
             self.receiver.repeated = Span::new(seq, end);
             self.due.ack = true;
+            if end == next && !is_stale && self.is_plausible(segment.header.ack) {
+                self.note_stamp(&segment.header);
+            }
             if self.state == State::TimeWait && segment.header.has(FIN) && end == next {
                 self.heard_at = shared.now;
             }
@@ -94,6 +92,20 @@ impl Connection {
             self.challenge(shared);
         }
         false
+    }
+
+    /// RFC 5961, section 5.2.
+    fn is_plausible(&self, ack: Seq) -> bool {
+        ack.is_within(self.sender.una.back(self.sender.largest_window), self.sender.next)
+    }
+
+    /// The echo is of the earliest segment that the next ACK answers (RFC 7323, section 4.3).
+    fn note_stamp(&mut self, header: &Header) {
+        if let Some(stamps) = header.options.stamps
+            && header.seq <= self.receiver.last_ack
+        {
+            self.receiver.stamp = stamps.value;
+        }
     }
 
     fn is_stale(&self, header: &Header, now: Micros) -> bool {

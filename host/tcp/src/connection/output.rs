@@ -106,12 +106,14 @@ impl Connection {
     }
 
     /// The end of all that there is to send, with the FIN.
+    #[inline]
     pub(super) fn stream_end(&self) -> Seq {
         self.sender.data_end()
             + matches!(self.state, State::FinWait1 | State::Closing | State::LastAck).into()
     }
 
     /// The next segment that the peer's window allows: lost data first, then new.
+    #[inline]
     fn next_span(&self) -> Option<Span> {
         let sender = &self.sender;
         let lost = self.recovery.as_ref().and_then(|recovery| recovery.board.first_lost());
@@ -127,6 +129,7 @@ impl Connection {
             .filter(|span| !span.is_empty() && !is_silly)
     }
 
+    #[inline]
     fn has_network_room(&self, span: Span) -> bool {
         let departed =
             self.recovery.as_ref().map_or(0, |recovery| recovery.departed(self.sender.mss));
@@ -196,6 +199,7 @@ impl Connection {
     }
 
     /// `next`, unless that is beyond a window that has shrunk by more than rounding explains.
+    #[inline]
     fn acceptable_seq(&self) -> Seq {
         let (next, window_end) = (self.sender.next, self.sender.window_end());
         if window_end.until(next) > 1 << self.terms.peer_scale { window_end } else { next }

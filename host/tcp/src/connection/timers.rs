@@ -29,6 +29,7 @@ impl Connection {
     }
 
     /// TIME-WAIT is not among these: the stack keeps it in a queue.
+    #[inline]
     pub fn deadline(&self) -> Micros {
         if matches!(self.state, State::TimeWait | State::Closed) {
             return NEVER;
@@ -49,6 +50,7 @@ impl Connection {
         self.state = State::Closed;
     }
 
+    #[inline]
     fn orphan_deadline(&self) -> Micros {
         match self.state {
             _ if !self.is_orphan => NEVER,
@@ -57,6 +59,7 @@ impl Connection {
         }
     }
 
+    #[inline]
     fn keep_alive_deadline(&self) -> Micros {
         match &self.keeper {
             Some(keeper) if !self.is_opening() && self.stream_end() == self.sender.una => {

@@ -37,6 +37,7 @@ pub fn send(
     is_sent
 }
 
+#[inline]
 fn write_ip(ip: &mut [u8], tuple: &Tuple, length: usize) {
     match (tuple.local, tuple.remote) {
         (IpAddr::V4(source), IpAddr::V4(destination)) => {
@@ -60,6 +61,7 @@ fn write_ip(ip: &mut [u8], tuple: &Tuple, length: usize) {
     }
 }
 
+#[inline]
 fn write_tcp(tcp: &mut [u8], tuple: &Tuple, header: &Header, header_length: usize) {
     let words = [
         u32::from(tuple.local_port) << 16 | u32::from(tuple.remote_port),

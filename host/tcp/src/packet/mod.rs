@@ -68,6 +68,7 @@ impl Tuple {
         offer.mss.filter(|&mss| mss != 0).map_or(self.default_mss(), |mss| mss.max(SMALLEST_MSS))
     }
 
+    #[inline]
     fn ip_length(&self) -> usize {
         if self.local.is_ipv4() { IPV4_LENGTH } else { IPV6_LENGTH }
     }
@@ -95,6 +96,7 @@ pub struct Segment<'a> {
 }
 
 impl Segment<'_> {
+    #[inline]
     pub fn end(&self) -> Seq {
         let header = &self.header;
         header.seq
@@ -109,14 +111,17 @@ impl Segment<'_> {
     }
 }
 
+#[inline]
 fn bytes_at<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
+#[inline]
 fn u16_at(bytes: &[u8], at: usize) -> Option<u16> {
     bytes_at(bytes, at).map(u16::from_be_bytes)
 }
 
+#[inline]
 fn seq_at(bytes: &[u8], at: usize) -> Option<Seq> {
     bytes_at(bytes, at).map(u32::from_be_bytes).map(Seq)
 }

@@ -34,14 +34,15 @@ pub struct Options {
 impl Options {
     /// Like Linux, skips an option of the wrong size, and stops at one that overruns the header.
     #[inline]
-    pub fn parse(mut bytes: &[u8]) -> Self {
-        let mut options = Self::default();
-        if let Some((stamps, rest)) =
-            bytes.strip_prefix(&STAMPS_PREFIX).and_then(|rest| rest.split_at_checked(8))
-        {
-            options.stamps = pair(stamps).map(|(value, echo)| Stamps { value, echo });
-            bytes = rest;
+    pub fn parse(bytes: &[u8]) -> Self {
+        match bytes.strip_prefix(&STAMPS_PREFIX) {
+            Some(body) if body.len() == 8 => Self { stamps: stamps(body), ..Self::default() },
+            _ => Self::parse_any(bytes),
         }
+    }
+
+    fn parse_any(mut bytes: &[u8]) -> Self {
+        let mut options = Self::default();
         loop {
             match *bytes {
                 [NOP, ..] => bytes = &bytes[1..],
@@ -60,7 +61,7 @@ impl Options {
             (MSS, 2) => self.mss = u16_at(body, 0),
             (SCALE, 1) => self.scale = Some(body[0].min(LARGEST_SCALE)),
             (SACK_PERMITTED, 0) => self.permits_sack = true,
-            (STAMPS, 8) => self.stamps = pair(body).map(|(value, echo)| Stamps { value, echo }),
+            (STAMPS, 8) => self.stamps = stamps(body),
             (SACK, 8 | 16 | 24 | 32) => {
                 body.chunks(8)
                     .filter_map(pair)
@@ -120,6 +121,12 @@ impl Options {
     }
 }
 
+#[inline]
+fn stamps(body: &[u8]) -> Option<Stamps> {
+    pair(body).map(|(value, echo)| Stamps { value, echo })
+}
+
+#[inline]
 fn pair(bytes: &[u8]) -> Option<(Seq, Seq)> {
     seq_at(bytes, 0).zip(seq_at(bytes, 4))
 }

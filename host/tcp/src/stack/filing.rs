@@ -48,6 +48,7 @@ impl Stack {
         }
     }
 
+    #[inline]
     fn list_of(&mut self, place: Place) -> Option<(&mut Links, &mut List)> {
         let list = match place {
             Place::Nowhere | Place::Table => return None,
@@ -101,6 +102,7 @@ impl Stack {
         }
     }
 
+    #[inline]
     pub(super) fn signal(&mut self, index: u32, signals: u8) {
         let slot = &mut self.slots[index];
         if signals != 0 && slot.has_handle {
