@@ -41,11 +41,4 @@ impl Connection {
     pub fn taken(&self, unacknowledged: usize) -> usize {
         (self.owed as usize).saturating_sub(unacknowledged)
     }
-
-    pub fn held_bytes(&self) -> usize {
-        self.held.as_ref().map_or(0, |held| {
-            let answer = held.outgoing.as_ref().map_or(0, Outgoing::memory);
-            size_of::<Held>() + held.input.len() + answer
-        })
-    }
 }

@@ -8,6 +8,7 @@ mod date;
 mod deadlines;
 mod exchange;
 mod files;
+mod ledger;
 mod limits;
 mod outgoing;
 mod request;

@@ -16,7 +16,7 @@ pub struct Limits {
     pub send_time: Micros,
     pub send_bytes: usize,
     /// For partial headers, waiting requests and unsent answers of all connections together.
-    /// Beyond it, the connections with the oldest partial headers are reset.
+    /// Beyond it, the connections with the oldest partial headers are reset, and then the newcomer.
     pub held_bytes: usize,
 }
 
@@ -28,7 +28,7 @@ impl Default for Limits {
             idle_time: 60 * SECOND,
             send_time: 30 * SECOND,
             send_bytes: 16 << 10,
-            held_bytes: 32 << 20,
+            held_bytes: 64 << 20,
         }
     }
 }

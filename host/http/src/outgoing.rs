@@ -9,7 +9,7 @@ use crate::request::Sequel;
 use crate::response::Body;
 
 pub(crate) struct Outgoing {
-    response: Response,
+    pub response: Response,
     date: DateField,
     /// The Connection field, if any, and the empty line.
     ending: &'static [u8],
@@ -55,9 +55,5 @@ impl Outgoing {
 
     pub fn is_sent(&self) -> bool {
         self.sent == self.length
-    }
-
-    pub fn memory(&self) -> usize {
-        self.response.memory()
     }
 }

@@ -81,6 +81,11 @@ impl Response {
         }
     }
 
+    /// The same for clones, and for no other answer that exists at the same time.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(crate) fn memory(&self) -> usize {
         size_of::<Parts>() + self.0.head.capacity() + self.body_in_memory().len()
     }

@@ -7,6 +7,7 @@ use shunt_tcp::{Socket, Stack};
 use crate::connection::{Connection, Course};
 use crate::deadlines::{Deadlines, Wait};
 use crate::exchange::{Exchange, Pause};
+use crate::ledger::Ledger;
 use crate::{Handler, Limits, Micros};
 
 pub struct Server<H> {
@@ -18,7 +19,7 @@ pub struct Server<H> {
     deadlines: Deadlines,
     /// Those with work left over, of which no event will tell.
     line: VecDeque<Socket>,
-    held_bytes: usize,
+    ledger: Ledger,
 }
 
 impl<H: Handler> Server<H> {
@@ -29,7 +30,7 @@ impl<H: Handler> Server<H> {
             connections: Vec::new(),
             deadlines: Deadlines::new(&limits),
             line: VecDeque::new(),
-            held_bytes: 0,
+            ledger: Ledger::default(),
             limits,
         }
     }
@@ -75,7 +76,7 @@ impl<H: Handler> Server<H> {
 
     /// What counts against [`Limits::held_bytes`] now.
     pub fn held_bytes(&self) -> usize {
-        self.held_bytes
+        self.ledger.bytes
     }
 
     fn find(&mut self, socket: Socket) -> Option<&mut Connection> {
@@ -97,10 +98,9 @@ impl<H: Handler> Server<H> {
     fn serve(&mut self, stack: &mut Stack, index: usize) {
         let Some(connection) = &mut self.connections[index] else { return };
         let requests = self.exchange.requests;
-        self.held_bytes -= connection.held_bytes();
+        self.ledger.remove(connection);
         let outcome = self.exchange.run(stack, connection);
-        let held_bytes = connection.held_bytes();
-        self.held_bytes += held_bytes;
+        let held_bytes = self.ledger.add(connection);
         match outcome {
             Err(_) => self.reset(stack, index),
             Ok(Pause::Finished) => self.close(stack, index),
@@ -143,10 +143,10 @@ impl<H: Handler> Server<H> {
     /// Gets back within `held_bytes` after the connection at `index` came to hold `own` bytes.
     /// One answer that is larger than the limit is let through, or it could never be sent.
     fn shed(&mut self, stack: &mut Stack, index: usize, own: usize) {
-        while self.held_bytes > self.limits.held_bytes {
+        while self.ledger.bytes > self.limits.held_bytes {
             match self.deadlines.oldest(Wait::RestOfHeader) {
                 Some(oldest) => self.reset(stack, oldest),
-                None if self.held_bytes == own => return,
+                None if self.ledger.bytes == own => return,
                 None => return self.reset(stack, index),
             }
         }
@@ -162,9 +162,9 @@ impl<H: Handler> Server<H> {
         match wait {
             Some(Wait::Reading) if has_read => self.serve(stack, index),
             Some(Wait::RestOfHeader) => {
-                self.held_bytes -= connection.held_bytes();
+                self.ledger.remove(connection);
                 self.exchange.time_out(connection, stack.now());
-                self.held_bytes += connection.held_bytes();
+                self.ledger.add(connection);
                 self.serve(stack, index);
             }
             Some(Wait::Reading | Wait::NextRequest) if unacknowledged > 0 => {
@@ -190,7 +190,7 @@ impl<H: Handler> Server<H> {
     fn forget(&mut self, index: usize) -> Option<Socket> {
         self.deadlines.stop(index);
         let connection = self.connections[index].take()?;
-        self.held_bytes -= connection.held_bytes();
+        self.ledger.remove(&connection);
         Some(connection.socket)
     }
 }
