@@ -13,6 +13,8 @@ thread_local! {
 /// The answers must be well-formed, reveal nothing outside the folder, and not depend on how the
 /// bytes were cut into segments.
 pub fn play(bytes: &[u8]) {
+    // No more than one window: what comes late behind `Connection: close` rightly gets a reset.
+    let bytes = &bytes[..bytes.len().min(4096)];
     let whole = converse(bytes, |_| usize::MAX);
     let pieces = converse(bytes, |rest| usize::from(rest[0]) % 23 + 1 + bytes.len() / 64);
     assert_eq!(whole, pieces);
@@ -44,6 +46,9 @@ fn converse(mut rest: &[u8], piece: impl Fn(&[u8]) -> usize) -> Vec<Answer> {
         assert_ne!(state, State::Reset);
         assert!(sent > 0 || !bytes.is_empty(), "the server neither reads nor writes");
         received.extend(bytes);
+        if state == State::Closed {
+            break;
+        }
     }
     net.client.shutdown(socket).expect("the connection was not reset");
     let (bytes, state) = net.receive(socket);
