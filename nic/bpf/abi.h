@@ -139,6 +139,10 @@ enum nic_knob {
 	/* Their numbers, a byte each from the lowest up. */
 	KNOB_NIC_TABLES,
 	KNOB_NIC_RULES,
+	/* PREFIX_IPV4, PREFIX_IPV6 or both; then the addresses, the second in four words. */
+	KNOB_NIC_SHIELD,
+	KNOB_SHIELD_IPV4,
+	KNOB_SHIELD_IPV6,
 	/* Each the first of TELEMETRY_WORDS. */
 	KNOB_TELEMETRY_VALUE = 0x140,
 	KNOB_TELEMETRY_MASK = 0x160,

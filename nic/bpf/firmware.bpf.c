@@ -6,6 +6,7 @@
 #include "nic/bpf/parse.h"
 #include "nic/bpf/rules.h"
 #include "nic/bpf/select.h"
+#include "nic/bpf/shield.h"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -34,6 +35,8 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 		ctx->rx_queue_index = (__u64)prefix.hash * (__u32)KNOB(KNOB_NIC_QUEUES) >> 32;
 	if (KNOB(KNOB_NIC_COUNT))
 		count(&nic_counters, true, data, end, &prefix, end - data);
+	if (KNOB(KNOB_NIC_SHIELD) && is_shielded(data, end))
+		return XDP_DROP;
 	if (KNOB(KNOB_NIC_BLOCKLIST) && is_blocked(data, end, &prefix))
 		return XDP_DROP;
 	/* Tables are for applications, and while there are any the rules stay on the host. */

@@ -1,6 +1,7 @@
 //! The object for the card, and its specialisation.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytemuck::{Pod, Zeroable};
 use shunt_loader::{Knobs, Loaded, Result};
@@ -52,6 +53,32 @@ impl TelemetryFilter {
     }
 }
 
+/// The addresses for which a server wants all but TCP and ICMP dropped.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shield(Option<Ipv4Addr>, Option<Ipv6Addr>);
+
+impl Shield {
+    /// For the first of each version.
+    pub fn of(addresses: &[IpAddr]) -> Self {
+        addresses.iter().rfold(Self::default(), |Self(four, six), address| match *address {
+            IpAddr::V4(address) => Self(Some(address), six),
+            IpAddr::V6(address) => Self(four, Some(address)),
+        })
+    }
+
+    fn versions(self) -> u32 {
+        self.0.map_or(0, |_| abi::PREFIX_IPV4) | self.1.map_or(0, |_| abi::PREFIX_IPV6)
+    }
+
+    fn add_to(self, knobs: Knobs) -> Knobs {
+        let four = u32::from_ne_bytes(self.0.map_or([0; _], |address| address.octets()));
+        let six: [u32; 4] = bytemuck::cast(self.1.map_or([0; 16], |address| address.octets()));
+        let knobs =
+            knobs.with(abi::KNOB_NIC_SHIELD, self.versions()).with(abi::KNOB_SHIELD_IPV4, four);
+        (abi::KNOB_SHIELD_IPV6..).zip(six).fold(knobs, |all, (id, word)| all.with(id, word))
+    }
+}
+
 /// The numbers of the exact-match tables that a NIC searches, and 0 for each that it lacks.
 pub type Tables = [u8; abi::NIC_TABLES as usize];
 
@@ -63,6 +90,8 @@ pub struct Firmware {
     pub blocklist: bool,
     /// The middlebox's exact rules; never with the blocklist or with tables.
     pub rules: bool,
+    /// Never with either of those, or with the monitor's stages.
+    pub shield: Shield,
     /// The hash chooses among this many receive queues; 0 leaves the choice to the card.
     pub queues: u32,
     pub telemetry: Option<TelemetryFilter>,
@@ -78,6 +107,7 @@ impl fmt::Display for Firmware {
             (self.queues > 0, "queue"),
             (self.count, "count"),
             (self.searched() != 0, "select"),
+            (self.shield.versions() != 0, "shield"),
             (self.blocklist, "blocklist"),
             (self.rules, "exact-rules"),
             (true, "prefix"),
@@ -95,14 +125,16 @@ impl Firmware {
         let (values, masks) = ([0x1e37_79b9; _], [0x9e37_79b9; _]);
         let filter =
             TelemetryFilter { versions: abi::PREFIX_IPV4 | abi::PREFIX_IPV6, values, masks };
+        let shield = Shield(Some([0x9e; 4].into()), Some([0x9e; 16].into()));
         let hashes = [(false, 0), (true, 0), (true, 63)].into_iter();
         hashes.flat_map(move |(hash, queues)| {
-            (0..20).map(move |stages| Self {
+            (0..20).chain([32, 33]).map(move |stages| Self {
                 hash,
                 queues,
                 count: stages & 1 != 0,
                 blocklist: stages & 8 != 0,
                 rules: stages & 16 != 0,
+                shield: if stages & 32 != 0 { shield } else { Shield::default() },
                 telemetry: (stages & 2 != 0).then_some(filter),
                 tables: if stages & 4 != 0 { [31, 27, 23, 15] } else { [0; _] },
             })
@@ -135,16 +167,17 @@ impl Firmware {
     }
 
     pub fn knobs(self, secrets: &Secrets) -> Knobs {
-        let knobs = (self.telemetry.unwrap_or_default().add_to(Knobs::default()))
-            .with(abi::KNOB_NIC_TELEMETRY, self.telemetry.is_some())
-            .with(abi::KNOB_NIC_SEARCHED, self.searched())
-            .with(abi::KNOB_NIC_TABLES, u32::from_le_bytes(self.tables))
-            .with(abi::KNOB_PREFIX_TAG, secrets.tag)
-            .with(abi::KNOB_NIC_HASH, self.hash)
-            .with(abi::KNOB_NIC_QUEUES, self.queues)
-            .with(abi::KNOB_NIC_BLOCKLIST, self.blocklist)
-            .with(abi::KNOB_NIC_RULES, self.rules)
-            .with(abi::KNOB_NIC_COUNT, self.count);
+        let knobs =
+            (self.telemetry.unwrap_or_default().add_to(self.shield.add_to(Knobs::default())))
+                .with(abi::KNOB_NIC_TELEMETRY, self.telemetry.is_some())
+                .with(abi::KNOB_NIC_SEARCHED, self.searched())
+                .with(abi::KNOB_NIC_TABLES, u32::from_le_bytes(self.tables))
+                .with(abi::KNOB_PREFIX_TAG, secrets.tag)
+                .with(abi::KNOB_NIC_HASH, self.hash)
+                .with(abi::KNOB_NIC_QUEUES, self.queues)
+                .with(abi::KNOB_NIC_BLOCKLIST, self.blocklist)
+                .with(abi::KNOB_NIC_RULES, self.rules)
+                .with(abi::KNOB_NIC_COUNT, self.count);
         (abi::KNOB_HASH_KEY..).zip(secrets.hash_key).fold(knobs, |all, (id, key)| all.with(id, key))
     }
 }
@@ -159,6 +192,7 @@ mod tests {
         count: true,
         blocklist: false,
         rules: false,
+        shield: Shield(None, None),
         queues: 4,
         telemetry: None,
         tables: [0; _],

@@ -6,7 +6,7 @@ mod firmware;
 mod profile;
 
 pub use check::{Report, check};
-pub use firmware::{Firmware, OBJECT, PROGRAM_NAME, Secrets, Tables, TelemetryFilter};
+pub use firmware::{Firmware, OBJECT, PROGRAM_NAME, Secrets, Shield, Tables, TelemetryFilter};
 pub use profile::{AGILIO_CX, Capability, Limits, PROFILES, Profile};
 
 shunt_loader::include_abi!();

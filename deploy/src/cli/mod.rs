@@ -125,7 +125,7 @@ pub struct Setup {
     /// Where the NIC stages run [default: auto]
     #[arg(long, value_name = "MODE", value_parser = choice::<Offload>(Offload::WORDS))]
     offload: Option<Offload>,
-    /// Let the NIC apply blocklists; a removed entry lingers there until the daemon acts
+    /// Let the NIC apply blocklists and a server's filter; a removed entry lingers there until the daemon acts
     #[arg(long)]
     offload_drops: bool,
     /// Where to attach; auto takes XDP where that is faster, and otherwise TC [default: auto]

@@ -146,6 +146,7 @@ fn run(
     is_ending: &AtomicBool,
 ) -> Result<QueueCounts> {
     let mut server = Server::new(listeners[0], files, Limits::default());
+    listeners[1..].iter().for_each(|&listener| server.add_listener(listener));
     while !is_ending.load(Ordering::SeqCst) {
         let until = server.turn(&mut queue);
         queue.wait(until)?;

@@ -216,6 +216,7 @@ impl Programs {
         let firmware = variant.firmware.map(|firmware| Firmware {
             blocklist: false,
             rules: false,
+            shield: Default::default(),
             ..firmware
         });
         let variant = Variant {

@@ -30,11 +30,17 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
         let is_only_watched =
             idle.is_some() && graph.monitoring.everywhere && !is_seen_above && !is_bound;
         let hook = if is_only_watched && spares_xdp(&port.link, wishes) { Hook::Tc } else { hook };
-        // A rule may change the source that the firewall is to see.
-        let blocklist = if is_policed { Vec::new() } else { blocklist(snapshot, graph, port) };
+        let is_shielded = server.is_some_and(|server| !server.filtered.is_empty());
+        // A rule may change the source that the firewall is to see; and a card has room for one such stage.
+        let blocklist =
+            if is_policed || is_shielded { Vec::new() } else { blocklist(snapshot, graph, port) };
         let mut stages = graph.monitoring.stages(hook, !blocklist.is_empty());
-        if is_policed {
-            add_middlebox(&mut stages, wishes.middlebox.has_nic_rules && hook == Hook::Xdp);
+        if is_policed && wishes.middlebox.has_nic_rules && hook == Hook::Xdp {
+            add_early(&mut stages, Stage::ExactRules);
+        }
+        stages.extend(is_policed.then_some(Stage::Middlebox));
+        if is_shielded {
+            add_early(&mut stages, Stage::Shield);
         }
         stages.extend(server.map(|_| Stage::Steer));
         if !wishes.middlebox.unnamed.contains(&port.link.name)
@@ -51,14 +57,15 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
     }
 }
 
-/// The NIC's rules may overtake the sketch, but applications must see packets as they arrived.
-fn add_middlebox(stages: &mut Vec<Stage>, has_nic_rules: bool) {
-    if has_nic_rules {
-        let sketch = stages.iter().position(|&stage| stage == Stage::Sketch);
-        let place = sketch.filter(|_| !stages.contains(&Stage::Dispatch));
-        stages.insert(place.unwrap_or(stages.len()), Stage::ExactRules);
-    }
-    stages.push(Stage::Middlebox);
+/// One for the NIC may overtake the sketch, but applications must see packets as they arrived.
+fn add_early(stages: &mut Vec<Stage>, stage: Stage) {
+    let comes_first = |earlier: &Stage| match earlier {
+        Stage::Dispatch | Stage::Middlebox => true,
+        _ => (stage, *earlier) == (Stage::Shield, Stage::Telemetry),
+    };
+    let sketch = stages.iter().position(|&stage| stage == Stage::Sketch);
+    let place = sketch.filter(|_| !stages.iter().any(comes_first));
+    stages.insert(place.unwrap_or(stages.len()), stage);
 }
 
 /// Attaching XDP resets many NICs, which a look at the traffic must not do.

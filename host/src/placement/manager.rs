@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use shunt_nic::{Firmware, Profile};
+use shunt_nic::{Firmware, Profile, Shield};
 
 use super::Stage;
 use crate::graph::Monitoring;
@@ -37,6 +37,7 @@ pub struct Nic<'a> {
     /// What its driver has refused, and why.
     pub refused: &'a [(Stage, String)],
     pub monitoring: &'a Monitoring,
+    pub shield: Shield,
 }
 
 impl Nic<'_> {
@@ -48,6 +49,7 @@ impl Nic<'_> {
             count: stages.contains(&Stage::Count),
             blocklist: stages.contains(&Stage::Blocklist),
             rules: stages.contains(&Stage::ExactRules),
+            shield: if stages.contains(&Stage::Shield) { self.shield } else { Shield::default() },
             queues: if hash { self.queues } else { 0 },
             telemetry: self.monitoring.telemetry.filter(|_| stages.contains(&Stage::Telemetry)),
             tables: if stages.contains(&Stage::Select) {
@@ -128,7 +130,7 @@ fn try_nic(
     if let Some((_, why)) = nic.refused.iter().find(|(refused, _)| *refused == stage) {
         return Err(format!("the card refused it: {why}"));
     }
-    if stage == Stage::Blocklist && !nic.may_drop {
+    if matches!(stage, Stage::Blocklist | Stage::Shield) && !nic.may_drop {
         return Err("the card sees neither the generation guard nor the lease, so an entry would \
                     linger there until the daemon removes it; --offload-drops accepts that"
             .into());
@@ -182,6 +184,7 @@ mod tests {
                 may_drop: true,
                 refused,
                 monitoring: &Monitoring::default(),
+                shield: Shield::default(),
             }),
         )
     }
@@ -210,6 +213,7 @@ mod tests {
                 may_drop: true,
                 refused: &refused,
                 monitoring: &Monitoring::default(),
+                shield: Shield::default(),
             }),
         );
         assert!(placed.iter().all(|placed| placed.place == Place::Host));

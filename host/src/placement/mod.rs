@@ -7,7 +7,7 @@ mod stage;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use shunt_nic::{AGILIO_CX, Firmware, Profile};
+use shunt_nic::{AGILIO_CX, Firmware, Profile, Shield};
 
 use manager::Nic;
 pub use manager::{Place, PlacedStage};
@@ -147,6 +147,11 @@ fn plan_port(
             may_drop: options.offload_drops,
             refused,
             monitoring: &graph.monitoring,
+            shield: port
+                .server
+                .as_ref()
+                .map(|server| Shield::of(&server.filtered))
+                .unwrap_or_default(),
         })
         .map_err(String::as_str);
     let (attach, left_to_linux) =

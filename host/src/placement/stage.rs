@@ -19,6 +19,8 @@ pub enum Stage {
     Blocklist,
     /// Those of the middlebox's rules that a NIC can apply by itself.
     ExactRules,
+    /// A server's filter. Its own program has it too.
+    Shield,
     /// Added by the capability manager wherever a stage is on the NIC.
     Prefix,
     Sketch,
@@ -76,6 +78,7 @@ impl Stage {
             Self::Blocklist => "blocklist",
             Self::ExactRules => "exact-rules",
             Self::Middlebox => "middlebox",
+            Self::Shield => "shield",
             Self::Steer => "steer",
             Self::Prefix => "prefix",
             Self::Sketch => "sketch",
@@ -120,6 +123,9 @@ impl Stage {
             },
             Self::Steer => {
                 Needs { alters_packet: true, ..reads(&[Redirect, MapLookup], &[], HEADER_DEPTH) }
+            }
+            Self::Shield => {
+                Needs { alters_packet: true, ..reads(&[], &[Self::Parse], HEADER_DEPTH) }
             }
             Self::Blocklist | Self::ExactRules => Needs {
                 alters_packet: true,
