@@ -11,6 +11,8 @@ const SYN_ACK_RETRIES: u8 = 5;
 const RETRIES: u8 = 15;
 /// After this many timeouts in a row, the path may be dropping large packets without a word.
 const BLACK_HOLE_RETRIES: u8 = 3;
+/// An MSS does not count options, though a path does.
+const MOST_OPTION_BYTES: u16 = 40;
 /// For a closed socket: how long the peer has to send its FIN, and to make progress before that.
 const FIN_WAIT_TIME: Micros = 60 * SECOND;
 const ORPHAN_TIME: Micros = 120 * SECOND;
@@ -151,7 +153,8 @@ impl Connection {
             return;
         }
         let floor = self.tuple.default_mss();
-        if self.sender.retries >= BLACK_HOLE_RETRIES && self.sender.flight().len() >= floor.into() {
+        let may_be_large = self.sender.flight().len() > (floor - MOST_OPTION_BYTES).into();
+        if self.sender.retries >= BLACK_HOLE_RETRIES && may_be_large {
             self.narrow(floor, shared.now);
         }
         self.restart_after_timeout(shared.now);

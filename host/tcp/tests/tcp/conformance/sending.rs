@@ -119,6 +119,16 @@ fn too_big_makes_smaller_segments_at_once() {
 }
 
 #[test]
+fn a_black_hole_is_found_also_when_only_the_options_are_too_much() {
+    for length in [1209, 1220, 1428] {
+        let mut peer = Peer::with(Config::default(), true, 1).accepted("mss 1440 ts 100");
+        peer.write(length);
+        peer.wait(20 * SECOND);
+        assert_eq!(peer.last.len(), 1280);
+    }
+}
+
+#[test]
 fn our_sequence_numbers_wrap() {
     let start_after = |delay| {
         let mut peer = Peer::listening();
