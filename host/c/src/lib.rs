@@ -1,0 +1,8 @@
+//! libshunt.so. The headers in `include/shunt` say what each function does and what it asks of its
+//! caller. A pointer to one value is taken as an `Option`, so that null cannot go unchecked.
+
+mod address;
+mod buffer;
+mod error;
+mod log;
+mod tcp;
