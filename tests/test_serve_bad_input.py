@@ -9,7 +9,7 @@ import pytest
 from scapy.utils import checksum
 
 from harness.packets import mac
-from harness.server import CLIENT, FOUR, HOST, Site, family, request
+from harness.server import CLIENT, FOUR, HOST, Site, family, request, snmp
 
 SYN = 0x02
 BACKLOG = 4096
@@ -137,7 +137,8 @@ def random_segment(chance, port):
 @pytest.mark.parametrize("address", HOST)
 def test_random_segments_harm_no_connection(address):
     chance, count = random.Random(0), 5000
-    with Site(queues=2) as site, site.serving() as server, site.connect(address) as connection:
+    with Site(queues=2) as site:
+        server, connection = site.start(), site.enter_context(site.connect(address))
         ports = [connection.socket.getsockname()[1], 0, *range(1000, 1050)]
         segments = (
             random_segment(chance, chance.choice([ports[0], chance.choice(ports)]))
@@ -146,6 +147,10 @@ def test_random_segments_harm_no_connection(address):
         frames = (frame(CLIENT[address], address, s, chance.random() < 0.1) for s in segments)
         send(site, frames, connection)
         site.fetch(65_537)
+        of_linux = snmp(site.host)
+        server.end()
+    # A SYN that is too short for the firewall to judge is Linux's to discard.
+    assert (of_linux["TcpInSegs"], of_linux["TcpOutSegs"]) == (server.counts["refused"], 0)
     assert server.counts["steered"] > count
     assert count / 10 < server.counts["bad_segments"] < count
     assert server.counts["connections"] == 3

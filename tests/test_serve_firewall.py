@@ -101,6 +101,13 @@ NFTABLES = {
             "ct state new tcp dport 80 accept",
         ),
     ),
+    "connection": (
+        ONLY_FRIEND,
+        closed(
+            "ct status { dnat, confirmed, assured } accept",
+            "ct mark 0 ct direction original meta l4proto tcp ct reply proto-src 80 accept",
+        ),
+    ),
     "established only": (NOBODY, closed("ct state established,related accept")),
     "notrack": (
         ONLY_FRIEND,
@@ -162,12 +169,24 @@ IPTABLES = {
         accepting(
             "-m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT",
             "-m conntrack --ctstate INVALID -j DROP",
-            f"-m conntrack --ctstate NEW -p tcp --syn --dport 80 -j ACCEPT",
+            "-m conntrack --ctstate NEW -p tcp --syn --dport 80 -j ACCEPT",
         ),
     ),
     "source and interface": (
         ONLY_FRIEND,
         accepting("-i lo -j ACCEPT", "-i eth+ -s {friend} -j ACCEPT"),
+    ),
+    "new is dropped": (
+        ONLY_FRIEND,
+        {"filter": ["-A INPUT -p tcp --dport 81 -m state --state NEW -j DROP"]},
+    ),
+    "connection": (
+        ONLY_FRIEND,
+        accepting(
+            "-m conntrack --ctstatus CONFIRMED -j ACCEPT",
+            "-m conntrack --ctstate DNAT -j ACCEPT",
+            "-m conntrack --ctdir ORIGINAL --ctorigsrc {friend} --ctorigdstport 80 -j ACCEPT",
+        ),
     ),
     "ipset": (ONLY_FRIEND, accepting("-m set --match-set {friend} src -j ACCEPT")),
     "addrtype": (

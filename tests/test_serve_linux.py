@@ -1,5 +1,6 @@
 """`shunt serve` takes its own ports, leaves the rest to Linux, and follows its configuration."""
 
+import itertools
 import signal
 import socket
 
@@ -18,6 +19,7 @@ from harness.server import (
     SILENCE,
     SIX,
     Site,
+    family,
     snmp,
 )
 from harness.shunt import BINARY, Shunt, wait_until
@@ -62,12 +64,25 @@ def test_a_port_of_linuxs_is_refused(site, theirs, ours):
     assert site.knock([(CLIENT[FOUR], FOUR, 80)], [CONNECTED]) == [CONNECTED]
 
 
-def test_linux_cannot_have_our_port(site):
+def leave_time_wait(site):
+    """As a server on the kernel's TCP does when it ends."""
+    with site.listener(FOUR, options=REUSE[1]) as former, site.connect() as connection:
+        former.accept()[0].close()
+        assert connection.reader.read() == b""
+    wait_until(lambda: site.host.run("ss -Htn state time-wait"), "it has closed")
+
+
+@pytest.mark.parametrize("has_time_wait", [False, True], ids=["fresh", "time-wait"])
+def test_linux_cannot_have_our_port(site, has_time_wait):
+    if has_time_wait:
+        leave_time_wait(site)
     with site.serving():
-        for address in (*HOST, "0.0.0.0", "::"):
-            for options in REUSE:
+        for address, options in itertools.product((*HOST, "0.0.0.0", "::"), REUSE):
+            with site.host.socket(family(address)) as rival:
+                for option in options:
+                    rival.setsockopt(socket.SOL_SOCKET, option, 1)
                 with pytest.raises(OSError, match="already in use"):
-                    site.listener(address, options=options)
+                    rival.bind((address, 80))
         assert site.host.run("ss -Hltn") == ""
         site.fetch()
 
@@ -250,6 +265,12 @@ MISTAKES = {
         {},
         "holds its XDP hook",
         "ip link set dev eth0 xdp off",
+    ),
+    "jumbo frames": (
+        ["link add big mtu 9000 up type veth peer far mtu 9000"],
+        {"dev": "big"},
+        "its driver (veth) refused XDP",
+        "try: a lower MTU",
     ),
     "not our address": (
         [],
