@@ -45,9 +45,14 @@ static __always_inline __u64 claimed_address(const struct claims *known, __u64 h
 static __always_inline bool is_claimed_port(const __be16 *port, const void *end, __u64 address)
 {
 	const struct claimed_ports *known = only_entry(&claimed_ports);
+	__u64 number;
 
-	return known && (const void *)(port + 1) <= end &&
-	       known->addresses[(__u16)bpf_ntohs(*port)] & address;
+	if (!known || (const void *)(port + 1) > end)
+		return false;
+	/* Older verifiers lose the bounds at a byte swap. */
+	number = bpf_ntohs(*port);
+	barrier_var(number);
+	return known->addresses[number & 0xffff] & address;
 }
 
 static __always_inline bool is_icmp_error_for_tcp(__u8 type, bool of_ipv4)

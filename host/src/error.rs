@@ -6,7 +6,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     /// Something that the operator can put right.
     #[error("{problem}\n  try: {remedy}")]
-    Remediable { problem: String, remedy: String },
+    Remediable { problem: String, remedy: String, errno: Option<i32> },
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: io::Error },
     #[error(transparent)]
@@ -19,7 +19,24 @@ pub enum Error {
 
 impl Error {
     pub fn remediable(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::Remediable { problem: problem.into(), remedy: remedy.into() }
+        Self::Remediable { problem: problem.into(), remedy: remedy.into(), errno: None }
+    }
+
+    /// For callers in C.
+    #[must_use]
+    pub fn with_errno(mut self, number: i32) -> Self {
+        if let Self::Remediable { errno, .. } = &mut self {
+            *errno = Some(number);
+        }
+        self
+    }
+
+    pub fn errno(&self) -> Option<i32> {
+        match self {
+            Self::Remediable { errno, .. } => *errno,
+            Self::System { cause, .. } => crate::netlink::errno(cause),
+            _ => None,
+        }
     }
 }
 
@@ -29,7 +46,8 @@ impl From<shunt_loader::Error> for Error {
             return Self::remediable(
                 "the kernel does not let this process load BPF",
                 "run as the machine's root, outside any user namespace or seccomp filter",
-            );
+            )
+            .with_errno(libc::EPERM);
         }
         Self::Bpf(error)
     }

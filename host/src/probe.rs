@@ -136,7 +136,7 @@ impl Findings {
     fn require<T>(&mut self, subject: &str, ok: &str, outcome: Result<T>) -> Option<T> {
         match &outcome {
             Ok(_) => self.add(subject, Grade::Ok, ok, None),
-            Err(Error::Remediable { problem, remedy }) => {
+            Err(Error::Remediable { problem, remedy, .. }) => {
                 self.add(subject, Grade::Failed, problem, Some(remedy.clone()));
             }
             Err(error) => self.add(subject, Grade::Failed, error.to_string(), None),

@@ -70,8 +70,11 @@ pub(crate) fn parse(bytes: &[u8], limit: usize) -> Result<Option<Parsed<'_>>, St
 }
 
 /// For a header that cannot be parsed: even a refusal of HEAD has no body.
-pub(crate) fn starts_as_head(bytes: &[u8]) -> bool {
-    bytes.trim_ascii_start().starts_with(b"HEAD ")
+pub(crate) fn starts_as_head(mut bytes: &[u8]) -> bool {
+    while let [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] = bytes {
+        bytes = rest;
+    }
+    bytes.starts_with(b"HEAD ")
 }
 
 fn request_line(bytes: &[u8]) -> Option<&[u8]> {

@@ -11,7 +11,7 @@ use crate::ledger::Ledger;
 use crate::{Handler, Limits, Micros};
 
 pub struct Server<H> {
-    listener: Socket,
+    listeners: Vec<Socket>,
     limits: Limits,
     exchange: Exchange<H>,
     /// By the socket's index.
@@ -25,7 +25,7 @@ pub struct Server<H> {
 impl<H: Handler> Server<H> {
     pub fn new(listener: Socket, handler: H, limits: Limits) -> Self {
         Self {
-            listener,
+            listeners: vec![listener],
             exchange: Exchange::new(handler, &limits),
             connections: Vec::new(),
             deadlines: Deadlines::new(&limits),
@@ -35,14 +35,18 @@ impl<H: Handler> Server<H> {
         }
     }
 
+    pub fn add_listener(&mut self, listener: Socket) {
+        self.listeners.push(listener);
+    }
+
     /// Takes all the stack's events and cuts off slow clients. Returns the time by which it must be
     /// called again, if any.
     pub fn turn(&mut self, stack: &mut Stack) -> Option<Micros> {
         let now = stack.now();
         let left_over = self.line.len();
         while let Some(event) = stack.next_event() {
-            if event.socket == self.listener {
-                self.accept(stack);
+            if self.listeners.contains(&event.socket) {
+                self.accept(stack, event.socket);
             } else if let Some(connection) = self.find(event.socket) {
                 if event.failed {
                     self.reset(stack, event.socket.index());
@@ -83,8 +87,8 @@ impl<H: Handler> Server<H> {
         self.connections.get_mut(socket.index())?.as_mut().filter(|found| found.socket == socket)
     }
 
-    fn accept(&mut self, stack: &mut Stack) {
-        while let Ok(socket) = stack.accept(self.listener) {
+    fn accept(&mut self, stack: &mut Stack, listener: Socket) {
+        while let Ok(socket) = stack.accept(listener) {
             let index = socket.index();
             if index >= self.connections.len() {
                 self.connections.resize_with(index + 1, || None);

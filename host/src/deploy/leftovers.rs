@@ -75,6 +75,7 @@ pub fn leftovers() -> Result<Vec<String>> {
 /// Detaches all of shunt's programs, and returns the interfaces that had one.
 pub fn remove_leftovers() -> Result<Vec<String>> {
     let found = find()?;
+    Registry::open()?.tidy();
     // The lease ends first: some drivers drop redirected frames once their own program is gone.
     let on_host = found.iter().flat_map(|found| found.on_host.iter().chain(&found.in_dispatcher));
     let on_tc = found.iter().flat_map(|found| found.link.tc.own());

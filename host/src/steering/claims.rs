@@ -5,6 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
+use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use shunt_loader::{Maps, SharedArray};
 
@@ -13,6 +14,9 @@ use crate::snapshot::Link;
 use crate::{Result, abi};
 
 const PLACES: usize = abi::CLAIMED_ADDRESSES as usize;
+
+/// The dummy address of RFC 7600.
+const NOBODY: [u8; 4] = [192, 0, 0, 8];
 
 pub struct Claims {
     shared: SharedArray<abi::claims>,
@@ -126,13 +130,22 @@ pub fn filtered(maps: &Maps) -> Result<Vec<IpAddr>> {
 /// whatever reaches it.
 fn reserve(mut address: SocketAddr, ifindex: u32) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    let open = |family| net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+    let socket = open(family)?;
     if let SocketAddr::V6(six) = &mut address {
         six.set_scope_id(ifindex);
     }
+    match net::bind(&socket, &address) {
+        Err(Errno::ADDRINUSE) if address.port() != 0 => {}
+        other => return Ok(other.map(|()| socket)?),
+    }
     // What a former server has left in TIME-WAIT is no obstacle, but this socket is to be one.
-    sockopt::set_socket_reuseaddr(&socket, address.port() != 0)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
     net::bind(&socket, &address)?;
     sockopt::set_socket_reuseaddr(&socket, false)?;
+    // inet_csk_get_port() looks for no conflict until a socket without that option has had the port.
+    let other = open(AddressFamily::INET)?;
+    sockopt::set_ip_freebind(&other, true)?;
+    let _ = net::bind(&other, &SocketAddr::from((NOBODY, address.port())));
     Ok(socket)
 }

@@ -77,6 +77,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Steering {
     /// Returns once the hook leads to the server's program.
     pub fn open(name: &str, judges_syns: bool) -> Result<Self> {
+        crate::probe::require_privileges().map_err(|error| error.with_errno(libc::EPERM))?;
         let kernel = Kernel::probe()?;
         // This loads the module of nftables, whose types the survey needs.
         let reader = judges_syns.then(|| FirewallReader::open(Course::Delivered)).transpose()?;
@@ -89,6 +90,7 @@ impl Steering {
                 "another server has its queues",
                 "stop that one, or give it this address too",
             )
+            .with_errno(libc::EBUSY)
         })?;
         let socket = Socket::route().doing("open netlink")?;
         let queues = Ethtool::new(socket.as_fd(), link.ifindex)
@@ -162,7 +164,8 @@ impl Steering {
                 return Err(Error::remediable(
                     format!("cannot tell which clients the firewall admits to {address}: {why}"),
                     "accept the port before that rule, or serve everyone with --skip-firewall",
-                ));
+                )
+                .with_errno(libc::EACCES));
             }
         }
         let name = &follower.link.name;
@@ -172,11 +175,13 @@ impl Steering {
             io::ErrorKind::AddrInUse => Error::remediable(
                 format!("a socket of Linux already has {address}"),
                 format!("another port, or end its owner: ss -tanp sport = :{}", address.port()),
-            ),
+            )
+            .with_errno(libc::EADDRINUSE),
             io::ErrorKind::AddrNotAvailable => Error::remediable(
                 format!("{} is not an address of this host, or is still tentative", address.ip()),
                 format!("ip address add {} dev {name}", address.ip()),
-            ),
+            )
+            .with_errno(libc::EADDRNOTAVAIL),
             _ => Error::System { action: "reserve the port", cause },
         })?;
         if !follower.listening.contains(&claimed) {
@@ -258,7 +263,8 @@ fn suitable(links: Vec<Link>, name: &str) -> Result<Link> {
             return Err(Error::remediable(
                 format!("there is no interface {name:?} in this network namespace"),
                 remedy,
-            ));
+            )
+            .with_errno(libc::ENODEV));
         }
         Some(link) if !link.could_run_xdp() => "it is neither an Ethernet port nor a veth",
         Some(link) if link.master.is_some() => "it is a port of another device",

@@ -82,6 +82,14 @@ impl Registry {
         fs::read_dir(&self.0).into_iter().flatten().filter_map(read).collect()
     }
 
+    /// Removes what killed servers have left.
+    pub fn tidy(&self) {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            let ifindex = entry.file_name().to_str().and_then(|name| name.parse().ok());
+            drop(ifindex.map(|ifindex| self.take_seat(ifindex)));
+        }
+    }
+
     /// A server that cannot be told gives up after a while.
     pub fn refuse(&self, ifindex: u32, why: &str, remedy: &str) {
         let _ = fs::write(self.0.join(format!("{ifindex}.refusal")), format!("{why}\0{remedy}\0"));

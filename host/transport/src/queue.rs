@@ -81,6 +81,11 @@ impl Queue {
         Ok(Self { stack, wire, receiver, shared, index, stall: LEAST_STALL })
     }
 
+    /// The present time. [`Stack::now`] stands still between waits.
+    pub fn clock(&self) -> Micros {
+        self.shared.now()
+    }
+
     pub fn is_zero_copy(&self) -> bool {
         self.wire.transmitter.is_zero_copy()
     }

@@ -56,6 +56,6 @@ pub(super) fn states(bits: u32, untracked: u32) -> Condition {
     let untracked = if bits & untracked != 0 { abi::CT_STATE_UNTRACKED } else { 0 };
     key::any_bit(
         key::CT_STATE,
-        bits & (abi::CT_STATE_INVALID | abi::CT_STATE_ESTABLISHED) | untracked,
+        bits & (abi::CT_STATE_INVALID | abi::CT_STATE_ESTABLISHED | abi::CT_STATE_NEW) | untracked,
     )
 }
