@@ -39,12 +39,9 @@ impl From<io::Error> for Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let errno = match &error {
-            Error::System { cause, .. } => cause.raw_os_error().unwrap_or(libc::EIO),
-            Error::Remediable { .. } => libc::EINVAL,
-            _ => libc::EIO,
-        };
-        Self::saying(errno, error)
+        let otherwise =
+            if matches!(error, Error::Remediable { .. }) { libc::EINVAL } else { libc::EIO };
+        Self::saying(error.errno().unwrap_or(otherwise), error)
     }
 }
 

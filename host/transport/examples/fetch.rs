@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Sender};
 use std::{env, thread};
 
 use anyhow::{Result, bail};
-use shunt_transport::{Device, Options, Queue};
+use shunt_transport::{Device, Options};
 
 static IS_DONE: AtomicBool = AtomicBool::new(false);
 
@@ -27,12 +27,11 @@ fn main() -> Result<()> {
             scope.spawn(move || relay(device, index, report));
         }
         drop(report);
-        // The reports end when every other queue is open.
+        // The channel closes, empty, once every other queue is open.
         let outcome = match reports.recv() {
-            Ok(error) => Err(error),
-            Err(_) => device.queue(0),
+            Ok(error) => Err(error.into()),
+            Err(_) => fetch(device, server, path),
         };
-        let outcome = outcome.map_err(Into::into).and_then(|queue| fetch(queue, server, path));
         IS_DONE.store(true, Ordering::SeqCst);
         device.wake();
         outcome
@@ -44,13 +43,14 @@ fn relay(device: &Device, index: u32, report: Sender<shunt_transport::Error>) {
     match device.queue(index) {
         Ok(mut queue) => {
             drop(report);
-            while !IS_DONE.load(Ordering::SeqCst) && queue.wait(None).is_ok() {}
+            while queue.wait(None).is_ok() && !IS_DONE.load(Ordering::SeqCst) {}
         }
         Err(error) => drop(report.send(error)),
     }
 }
 
-fn fetch(mut queue: Queue, server: SocketAddr, path: &str) -> Result<()> {
+fn fetch(device: &Device, server: SocketAddr, path: &str) -> Result<()> {
+    let mut queue = device.queue(0)?;
     let socket = queue.connect(server)?;
     let request = format!("GET {path} HTTP/1.0\r\nHost: {server}\r\n\r\n");
     let (mut unsent, mut chunk) = (request.as_bytes(), [0; 64 << 10]);

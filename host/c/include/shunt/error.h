@@ -3,7 +3,7 @@
  * arguments point to as it was. Warnings go to stderr.
  *
  * -EFAULT          a pointer is null, where its function does not allow that
- * -EINVAL          a bad argument, or a refusal whose text gives the reason and a remedy
+ * -EINVAL          a bad argument, or a refusal with no number of its own; the text has a remedy
  * -ENOTRECOVERABLE a bug in the library; close what the call was given
  */
 #ifndef SHUNT_ERROR_H

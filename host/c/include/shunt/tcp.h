@@ -103,6 +103,7 @@ int shunt_tcp_wait(struct shunt_tcp_queue *queue, struct shunt_tcp_event *events
 /*
  * On one address of this host, not a wildcard; port 0 picks a free one. Every queue must listen,
  * since any may get a SYN. The port stays taken from Linux until the queue is closed.
+ * -EADDRINUSE if Linux has it.
  */
 int shunt_tcp_listen(struct shunt_tcp_queue *queue, const struct sockaddr *local, socklen_t length,
 		     unsigned backlog, shunt_tcp_socket *listener);

@@ -1,6 +1,5 @@
 use std::ffi::{c_int, c_uint};
 use std::mem::MaybeUninit;
-use std::time::Instant;
 
 use shunt_transport::{Event, Micros};
 
@@ -15,8 +14,6 @@ const FAILED: u32 = 4;
 
 pub struct Queue {
     pub inner: shunt_transport::Queue,
-    /// One moment on both clocks. The stack's stands still between waits.
-    opened: (Instant, Micros),
     _device: Device,
 }
 
@@ -36,12 +33,6 @@ impl From<Event> for RawEvent {
     }
 }
 
-impl Queue {
-    fn now(&self) -> Micros {
-        self.opened.1 + self.opened.0.elapsed().as_micros() as Micros
-    }
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn shunt_tcp_queue_open(
     device: Option<&Device>,
@@ -50,9 +41,7 @@ extern "C" fn shunt_tcp_queue_open(
 ) -> c_int {
     status(|| {
         let (device, queue) = device.zip(queue).ok_or(NULL)?;
-        let inner = device.queue(index)?;
-        let opened = (Instant::now(), inner.now());
-        queue.write(Box::new(Queue { inner, opened, _device: device.clone() }));
+        queue.write(Box::new(Queue { inner: device.queue(index)?, _device: device.clone() }));
         Ok(())
     })
 }
@@ -76,7 +65,7 @@ unsafe extern "C" fn shunt_tcp_wait(
         }
         // SAFETY: the header asks for room for `count`.
         let places = unsafe { buffer::exclusive(events, count as usize) }?;
-        let until = Micros::try_from(timeout_ms).ok().map(|ms| queue.now() + ms * 1000);
+        let until = Micros::try_from(timeout_ms).ok().map(|ms| queue.inner.clock() + ms * 1000);
         queue.inner.wait(until)?;
         let mut filled = 0;
         while let Some(place) = places.get_mut(filled)
