@@ -8,7 +8,19 @@ import time
 import pytest
 
 from harness.programs import bystander
-from harness.server import CLIENT, FOUR, REFUSED, SILENCE, SIX, STRANGER, Site, snmp
+from harness.server import (
+    CLIENT,
+    FOUR,
+    HOST,
+    QUIET_SECONDS,
+    REFUSED,
+    SECOND,
+    SILENCE,
+    SIX,
+    STRANGER,
+    Site,
+    snmp,
+)
 from harness.shunt import LEASE_SECONDS, Shunt, wait_until
 from harness.streams import PORT, Paced, mostly_fast, transfer
 
@@ -48,7 +60,7 @@ def eth0(shunt):
 
 def stages(shunt, arguments):
     [plan] = [i for i in shunt.json(f"plan {arguments}")["interfaces"] if i["name"] == "eth0"]
-    return [stage["stage"] for stage in plan["stages"]]
+    return {stage["stage"]: stage["place"] for stage in plan["stages"]}
 
 
 @contextlib.contextmanager
@@ -153,6 +165,40 @@ def test_the_filter_ends_with_a_killed_server(site, shunt, arguments):
         site.fetch()
 
 
+@pytest.mark.parametrize(
+    ("option", "place", "filtered"), [("--offload-drops", "nic", 2), ("", "host", 4)]
+)
+def test_the_nic_drops_datagrams_for_the_filter_if_it_may(site, shunt, option, place, filtered):
+    site.add_second_addresses()
+    shunt.start(arguments := f"--hook xdp --offload emulated {option}")
+    with site.serving("--filter") as server:
+        shunt.run("sync")
+        assert stages(shunt, arguments)["shield"] == place
+        site.fetch(65_537)
+        for address in HOST:
+            site.send_datagram(address)
+            assert not site.pings(address, QUIET_SECONDS)
+            site.send_datagram(SECOND[address])
+            assert site.pings(SECOND[address])
+        assert site.datagrams() == 2
+    assert server.counts["filtered"] == filtered
+    shunt.run("sync")
+    for address in HOST:
+        site.send_datagram(address)
+    wait_until(lambda: site.datagrams() == 4, "datagrams arrive again", 20)
+
+
+@pytest.mark.parametrize("offload", ["off", "emulated"])
+def test_the_input_rules_apply_in_the_pipeline(site, shunt, offload):
+    shunt.start(f"--hook xdp --offload {offload}")
+    for tool, address in zip(("iptables", "ip6tables"), HOST, strict=True):
+        site.host.run(f"{tool} -A INPUT -s {STRANGER[address]} -p tcp -j REJECT")
+    with site.serving() as server:
+        site.fetch()
+        site.expect(REFUSED, STRANGER)
+    assert server.counts["refused"] == 2
+
+
 def test_the_middlebox_comes_first(site, shunt):
     shunt.start()
     server = site.start()
@@ -163,9 +209,8 @@ def test_the_middlebox_comes_first(site, shunt):
         "add tcp-opt-mss > 600 mod tcp-opt-mss 600",
     ):
         shunt.run(f"rule {rule}")
-    assert stages(shunt, "--hook xdp").index("middlebox") < stages(shunt, "--hook xdp").index(
-        "steer"
-    )
+    order = list(stages(shunt, "--hook xdp"))
+    assert order.index("middlebox") < order.index("steer")
     site.expect(SILENCE, STRANGER)
     with site.connect() as connection:
         connection.fetch(65_537)

@@ -16,11 +16,11 @@ from harness.server import (
     HOST,
     QUIET_SECONDS,
     REFUSED,
+    SECOND,
     SILENCE,
     SIX,
     Site,
     family,
-    snmp,
 )
 from harness.shunt import BINARY, Shunt, wait_until
 
@@ -30,7 +30,6 @@ REUSE = [
     (socket.SO_REUSEPORT,),
     (socket.SO_REUSEADDR, socket.SO_REUSEPORT),
 ]
-SECOND = {FOUR: "10.0.0.11", SIX: "2001:db8:0::11"}
 
 
 @pytest.fixture
@@ -47,9 +46,8 @@ def test_the_rest_of_the_address_is_still_linuxs(site):
     site.expect(CONNECTED, port=22)
     site.expect(REFUSED, port=79)
     assert site.knock([(CLIENT[SIX], SIX, 81)], [REFUSED]) == [REFUSED]
-    with site.client.socket(socket.AF_INET, socket.SOCK_DGRAM) as datagrams:
-        datagrams.sendto(b"", (FOUR, 80))
-    wait_until(lambda: snmp(site.host)["UdpNoPorts"], "Linux has the datagram")
+    site.send_datagram(FOUR)
+    wait_until(site.datagrams, "Linux has the datagram")
     server.end()
     assert server.counts == {}
 
@@ -223,9 +221,7 @@ def test_a_deleted_interface_ends_the_server(site, options):
 
 
 def test_the_filter_drops_all_else_for_its_addresses_only(site):
-    site.host.ip(
-        [f"address add {SECOND[FOUR]}/24 dev eth0", f"address add {SECOND[SIX]}/64 dev eth0"]
-    )
+    site.add_second_addresses()
     site.listener("::", 22)
     with site.serving("--filter") as server:
         # No neighbour is known yet, so this takes ARP and neighbour discovery.
@@ -233,11 +229,10 @@ def test_the_filter_drops_all_else_for_its_addresses_only(site):
         site.expect(SILENCE, port=22)
         for address in HOST:
             assert not site.pings(address, QUIET_SECONDS)
-            with site.client.socket(socket.AF_INET6, socket.SOCK_DGRAM) as datagrams:
-                datagrams.sendto(b"", (address if address == SIX else f"::ffff:{address}", 80))
+            site.send_datagram(address)
+            site.send_datagram(SECOND[address])
             assert site.pings(SECOND[address])
-        counts = snmp(site.host)
-        assert (counts["UdpNoPorts"], counts["Udp6NoPorts"]) == (0, 0)
+        assert site.datagrams() == 2
     assert server.counts["filtered"] >= 6
     site.expect(CONNECTED, port=22)
 

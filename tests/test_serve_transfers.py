@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.firewall import chain, table
-from harness.server import FOUR, HOST, SIX, Site, content, file, request, snmp, url
+from harness.server import FOUR, HOST, SECOND, SIX, Site, content, file, request, snmp, url
 
 # Around one segment of either family, one window without scaling, and beyond any buffer.
 SIZES = [0, 1, 64, 1200, 1428, 1448, 1449, 65_535, 65_537, 1_000_003, 30_000_000]
@@ -137,19 +137,19 @@ def test_a_connection_that_changes_queue_goes_on():
 
 def test_wildcards_and_a_free_port():
     with Site(queues=2) as site:
-        site.host.ip(["address add 10.0.0.11/24 dev eth0"])
+        site.host.ip([f"address add {SECOND[FOUR]}/24 dev eth0"])
         with site.serving(listen="0.0.0.0:80 [::]:0") as server:
             *of_four, free = server.ports()
             assert of_four == [80, 80]
-            site.fetch(addresses=[FOUR, "10.0.0.11"])
+            site.fetch(addresses=[FOUR, SECOND[FOUR]])
             site.fetch(addresses=[SIX] * 10, port=free)
     assert server.counts["requests"] == 12
 
 
 def test_several_addresses_and_ports():
-    ours = [(FOUR, 80), (FOUR, 65535), ("10.0.0.11", 1), (SIX, 81)]
+    ours = [(FOUR, 80), (FOUR, 65535), (SECOND[FOUR], 1), (SIX, 81)]
     with Site() as site:
-        site.host.ip(["address add 10.0.0.11/24 dev eth0"])
-        with site.serving(listen=f"{FOUR}:80 {FOUR}:65535 10.0.0.11:1 [{SIX}]:81 {FOUR}:80"):
+        site.add_second_addresses()
+        with site.serving(listen=f"{FOUR}:80 {FOUR}:65535 {SECOND[FOUR]}:1 [{SIX}]:81 {FOUR}:80"):
             for address, port in ours:
                 site.fetch(addresses=[address], port=port)

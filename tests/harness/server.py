@@ -30,6 +30,8 @@ FOUR, SIX = HOST = "10.0.0.1", "2001:db8:0::1"
 CLIENT = {FOUR: "10.0.0.2", SIX: "2001:db8:0::2"}
 # The same client by other addresses, which it uses only when told to.
 STRANGER = {FOUR: "10.0.0.3", SIX: "2001:db8:0::3"}
+# For a test to give the host, or a router.
+SECOND = {FOUR: "10.0.0.11", SIX: "2001:db8:0::11"}
 BOTH = f"{FOUR}:80 [{SIX}]:80"
 CONNECTED, REFUSED, SILENCE = "connected", "ECONNREFUSED", "timed out"
 PATIENCE_SECONDS = 15
@@ -267,6 +269,18 @@ class Site(contextlib.ExitStack):
         """Of an attempt to connect in each family."""
         got = self.knock([(sources[address], address, port) for address in HOST], [outcome] * 2)
         assert got == [outcome] * 2, got
+
+    def add_second_addresses(self):
+        self.host.ip(f"address add {address} dev eth0" for address in SECOND.values())
+
+    def send_datagram(self, address):
+        with self.client.socket(family(address), socket.SOCK_DGRAM) as source:
+            source.sendto(b"", (address, 80))
+
+    def datagrams(self):
+        """How many of those the host's kernel has got."""
+        counts = snmp(self.host)
+        return counts["UdpNoPorts"] + counts["Udp6NoPorts"]
 
     def pings(self, address, seconds=PATIENCE_SECONDS):
         protocol, kind = (
