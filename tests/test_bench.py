@@ -96,3 +96,17 @@ def test_middlebox_benchmark_measures_every_scenario(tmp_path):
     *contests, changes = results
     assert [contest["rows"][-1]["mpps"]["median"] > 0 for contest in contests] == [True] * 5
     assert changes["load_seconds"]["median"] > 0
+
+
+def test_server_benchmark_measures_every_scenario(tmp_path):
+    results = measured(
+        tmp_path,
+        "server --rounds 1 --flood-kpps 50 --bounds 100 --loads 100 "
+        "--connections 300 --idle-seconds 1",
+    )
+    *loads, primes, idle = results
+    rates = [row["thousands_a_second"]["median"] for load in loads for row in load["rows"]]
+    assert [rate > 0 for rate in rates] == [True] * 8
+    assert [row["busy_polling"]["median"] > 0 for row in primes["by_bound"]] == [True]
+    assert [row["latency_microseconds"]["median"] > 0 for row in primes["by_load"]] == [True] * 2
+    assert [row["connections"] for row in idle["rows"] if row["megabytes"] > 0] == [0, 300]

@@ -16,6 +16,7 @@ mod paths;
 mod rig;
 mod router;
 mod scenarios;
+mod server;
 mod summary;
 mod traffic;
 mod usage;
@@ -43,6 +44,10 @@ enum Command {
     Monitor(monitor::Settings),
     /// Compare the middlebox with iptables and nftables, and time changes of its rules
     Middlebox(middlebox::Settings),
+    /// Compare the HTTP server with nginx, and measure it flooded, polling and idle
+    Server(server::Settings),
+    #[command(hide = true)]
+    ServePrimes(server::handler::Settings),
     /// Measure how much of the host's work a NIC takes over
     Offload(offload::Settings),
     /// Measure the daemon's start, memory and idle load with a full routing table
@@ -72,6 +77,8 @@ fn run(command: Command) -> Result<()> {
         Command::Containers(settings) => containers::run(&settings),
         Command::Monitor(settings) => monitor::run(&settings),
         Command::Middlebox(settings) => middlebox::run(&settings),
+        Command::Server(settings) => server::run(&settings),
+        Command::ServePrimes(settings) => server::handler::serve(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
         Command::Offload(settings) => offload::run(&settings),
         Command::Demo => demo::run(),
