@@ -37,7 +37,8 @@ impl Connection {
         for timeout in [sockopt::Timeout::Send, sockopt::Timeout::Recv] {
             sockopt::set_socket_timeout(&socket, timeout, Some(PATIENCE))?;
         }
-        net::connect(&socket, &SERVICE).context("cannot connect")?;
+        // With a timeout even an ignored SIGCHLD can interrupt it.
+        rustix::io::retry_on_intr(|| net::connect(&socket, &SERVICE)).context("cannot connect")?;
         Ok(Self { stream: socket.into(), received: Vec::new() })
     }
 
