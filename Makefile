@@ -12,7 +12,7 @@ GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-in 16 --s
 
 all:
 	@scripts/install-packages build
-	cargo build --release --locked
+	cargo build --release --locked --lib --bins --examples
 
 demo: all
 	@$(AS_ROOT) target/release/shunt-bench demo
@@ -20,7 +20,7 @@ demo: all
 # One that misses its target does not keep the others from running.
 bench: all
 	@scripts/install-packages bench
-	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers monitor middlebox; do \
+	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers monitor middlebox server; do \
 		$(AS_ROOT) target/release/shunt-bench $$name || status=1; echo; \
 	done; exit $$status
 

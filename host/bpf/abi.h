@@ -270,6 +270,9 @@ enum packet_trait {
 	TRAIT_BRIDGED = 256,
 	/* It is a SYN for a server, so its destination is of type local. */
 	TRAIT_DELIVERED = 512,
+	/* That address may be on another device than the ingress one. Only the compiler knows this.
+	 */
+	TRAIT_ELSEWHERE = 1024,
 };
 
 /* The chains between two things that the kernel itself does to a forwarded packet. */
@@ -376,6 +379,8 @@ struct claims {
 	__u64 filtered;
 	/* The nftables generation that the rules for SYNs were built from. */
 	__u64 generation;
+	/* Linux does NAT, which picks ports whoever has bound them. */
+	__u64 translates;
 	struct port port;
 };
 

@@ -97,7 +97,7 @@ static __always_inline enum claim claim_of(struct xdp_md *ctx)
 
 	if (!known || (const void *)(four + 1) > end || !port_is_addressed(&known->port, eth))
 		return CLAIM_NONE;
-	if (eth->h_proto == bpf_htons(ETH_P_IP)) {
+	if (eth->h_proto == bpf_htons(ETH_P_IP) && four->version == 4) {
 		/* A first fragment counts, since Linux would answer the whole with a reset. */
 		bool is_plain =
 			four->ihl == 5 && !(four->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET));
@@ -107,7 +107,8 @@ static __always_inline enum claim claim_of(struct xdp_md *ctx)
 						 (const void *)(four + 1), end, true)
 			       : CLAIM_NONE;
 	}
-	if (eth->h_proto != bpf_htons(ETH_P_IPV6) || (const void *)(six + 1) > end)
+	if (eth->h_proto != bpf_htons(ETH_P_IPV6) || (const void *)(six + 1) > end ||
+	    six->version != 6)
 		return CLAIM_NONE;
 	address = claimed_address(known, ((const __u64 *)&six->daddr)[0],
 				  ((const __u64 *)&six->daddr)[1]);

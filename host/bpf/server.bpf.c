@@ -34,6 +34,7 @@ struct hearing {
 	struct connection connection;
 	union details details;
 	struct segment_start segment;
+	struct upkeep upkeep;
 	struct packet packet;
 };
 
@@ -71,7 +72,7 @@ static __always_inline bool may_open_connection(struct xdp_md *ctx)
 	       (*flags & (SYN_FLAG | ACK_FLAG)) == SYN_FLAG;
 }
 
-static __always_inline bool read_syn(struct xdp_md *ctx, struct hearing *hearing)
+static __always_inline bool read_segment(struct xdp_md *ctx, struct hearing *hearing)
 {
 	const struct ethhdr *eth = frame_start(ctx);
 	const struct ipv6hdr *six = (const void *)(eth + 1);
@@ -97,6 +98,23 @@ static __always_inline bool read_syn(struct xdp_md *ctx, struct hearing *hearing
 	return true;
 }
 
+/* Whether it belongs to a connection that Linux translates. */
+__noinline int is_translated(struct xdp_md *ctx)
+{
+	struct hearing *hearing = only_entry(&hearings);
+	struct nf_conn *entry;
+	__u32 status;
+
+	if (!conntrack_is_reachable() || !hearing || !read_segment(ctx, hearing))
+		return false;
+	entry = find_entry(ctx, &hearing->flow, &hearing->upkeep);
+	if (!entry)
+		return false;
+	status = entry->status;
+	bpf_ct_release(entry);
+	return status & (IPS_SRC_NAT | IPS_DST_NAT);
+}
+
 __noinline int passes_chains(__u32 image, __u32 link)
 {
 	struct hearing *hearing = only_entry(&hearings);
@@ -117,7 +135,7 @@ __noinline int is_admitted(struct xdp_md *ctx)
 	const struct filter_header *header;
 	__u32 image = current_image(), *key;
 
-	if (!known || !hearing || !read_syn(ctx, hearing))
+	if (!known || !hearing || !read_segment(ctx, hearing))
 		return false;
 	header = image_cell(image, hearing->flow.family == AF_INET6);
 	if (!header || header->flags & FILTER_ABSENT)
@@ -146,6 +164,8 @@ int shunt_server(struct xdp_md *ctx)
 	enum claim claim = claim_of(ctx);
 
 	if (claim == CLAIM_NONE || !known || !bpf_map_lookup_elem(&server_sockets, &queue))
+		return XDP_PASS;
+	if (claim == CLAIM_SEGMENT && READ_ONCE(known->translates) && is_translated(ctx))
 		return XDP_PASS;
 	if (claim == CLAIM_FILTERED)
 		return counted(STEERING_FILTERED, XDP_DROP);

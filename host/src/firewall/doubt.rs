@@ -15,6 +15,8 @@ pub enum Doubt {
     SpecialSource,
     SpecialDestination,
     OtherWayBack,
+    /// For a lookup of the destination's type that is confined to one interface.
+    Elsewhere,
     /// The traits hold for lookups without a mark.
     RoutedByMark,
     /// Bytes of the network header that the key has only for IPv6.
@@ -39,6 +41,7 @@ impl Doubt {
             Self::SpecialDestination => has(abi::TRAIT_SPECIAL_DESTINATION),
             Self::OtherWayBack => has(abi::TRAIT_OTHER_WAY_BACK),
             Self::RoutedByMark => has(abi::TRAIT_MARK_RULES).and(&key::any_bit(key::MARK, !0)),
+            Self::Elsewhere => has(abi::TRAIT_ELSEWHERE),
             Self::FromBridge => has(abi::TRAIT_FROM_BRIDGE),
             Self::Bridged => has(abi::TRAIT_BRIDGED),
             Self::Ipv4 => key::is_family(crate::Family::Ipv4).into(),
@@ -60,6 +63,7 @@ impl Doubt {
             Self::SpecialSource => "the type of a source that may not be unicast",
             Self::SpecialDestination => "the type of a destination that may not be unicast",
             Self::OtherWayBack => "a reverse path that may not lead back to the ingress interface",
+            Self::Elsewhere => "the type of an address that is on another interface",
             Self::RoutedByMark => "a route lookup that a mark can steer",
             Self::Ipv4 => "the IPv4 checksum, or bytes after that header",
             Self::FromBridge => "the name of a bridge's port",

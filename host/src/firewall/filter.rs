@@ -9,7 +9,7 @@ use super::lookup::Lookups;
 use super::lower::{Lowering, Station, enter};
 use super::program::{Label, Outcome, Program, Site};
 use super::sequence::Sequence;
-use super::{CounterId, Doubt, Ruleset, Ruling, key};
+use super::{Condition, CounterId, Doubt, Ruleset, Ruling, key};
 use crate::graph::Obstacle;
 use crate::snapshot::{Course, Firewall, HookPoint, Link};
 use crate::{Family, PerFamily, Reason, abi};
@@ -168,6 +168,9 @@ fn lower(
             };
             let entry = match point {
                 HookPoint::Ingress => gate(&station, family, blocks[index], program),
+                _ if station.table.chains[site.chain].point().is_none() => {
+                    only_for(key::TRACKED.into(), &station, blocks[index], program)
+                }
                 _ => blocks[index],
             };
             Lowering::run(station, entry, program, &mut lookups);
@@ -187,6 +190,11 @@ fn gate(station: &Station<'_>, family: Family, block: u32, program: &mut Program
         let action = program.defer(station.site, id, Doubt::Extended.describe(), false);
         program.add_step(block, own.and(&Doubt::Extended.condition(station.point)), action);
     }
+    only_for(own, station, block, program)
+}
+
+/// The same for any condition, such as that of a NAT chain.
+fn only_for(own: Condition, station: &Station<'_>, block: u32, program: &mut Program) -> u32 {
     let entry = program.add_block(Action::default());
     program.add_step(block, own, enter(entry));
     program.blocks[block as usize].otherwise = Action::go(station.onward);
@@ -197,7 +205,7 @@ fn known_bits(family: Family, segment: abi::segment, flags: u32) -> Known {
     let mut known: Known = [(0, 0); WORDS];
     known[usize::from(key::FAMILY)] = (!0, key::family_word(family));
     let absent = if family == Family::Ipv4 { abi::TRAIT_EXTENDED } else { 0 };
-    known[usize::from(key::TRAITS)].0 = absent | abi::TRAIT_DELIVERED;
+    known[usize::from(key::TRAITS)].0 = absent | abi::TRAIT_DELIVERED | abi::TRAIT_ELSEWHERE;
     let tracked = segment > abi::SEGMENT_BEFORE_TRACKING && flags & abi::FILTER_TRACKS != 0;
     let usual = if tracked { abi::CT_STATE_ESTABLISHED } else { abi::CT_STATE_INVALID };
     known[usize::from(key::CT_STATE)].0 = !(usual | abi::CT_STATE_UNTRACKED);

@@ -145,6 +145,9 @@ impl<'a, 'l> Outlook<'a, 'l> {
                 Item::Unsupported(what) => {
                     flow.defer(what);
                     flow.lose_some();
+                    if may_accept(what) {
+                        exits.accepted.join(flow.matching.clone());
+                    }
                 }
                 Item::ChangesIpset(_) => flow.defer("the target SET"),
                 Item::VerdictMap { set, key } => {
@@ -233,4 +236,8 @@ impl<'a, 'l> Outlook<'a, 'l> {
 
 fn rejects(unsupported: &str) -> bool {
     ["the expression reject", "the target REJECT"].contains(&unsupported)
+}
+
+fn may_accept(unsupported: &str) -> bool {
+    ["the expression queue", "the target NFQUEUE", "the target TPROXY"].contains(&unsupported)
 }

@@ -128,13 +128,17 @@ fn base_chains(
     })
 }
 
-/// Each has its turn until one translates, which only Linux can. So their order does not matter.
+/// Each has its turn until one translates, which only Linux can.
 fn nat_chains(rules: &Ruleset, family: Family, point: HookPoint) -> Vec<Site> {
     let chains = base_chains(rules, family, point, true);
-    chains
-        .filter(|(_, table, chain)| !table.dormant && chain.is_active())
-        .map(|(site, ..)| site)
-        .collect()
+    let mut chains =
+        Vec::from_iter(chains.filter(|(_, table, chain)| !table.dormant && chain.is_active()));
+    chains.sort_by_key(|(_, table, chain)| match table.backend {
+        Backend::Legacy if point == HookPoint::Input => Some(libc::NF_IP_PRI_NAT_SRC),
+        Backend::Legacy => Some(libc::NF_IP_PRI_NAT_DST),
+        Backend::Nftables => chain.base.as_ref().map(|base| base.priority),
+    });
+    chains.into_iter().map(|(site, ..)| site).collect()
 }
 
 fn chain_of(rules: &Ruleset, family: Family, hook: &Hook) -> Result<Site, Obstacle> {

@@ -20,6 +20,7 @@ use hook::Chooser;
 pub use hook::{Server, Wishes};
 pub use middlebox::{Policing, warnings as rule_warnings};
 pub use monitoring::Monitoring;
+pub(crate) use netfilter::ingress_obstacles;
 pub use obstacle::Obstacle;
 pub use stack::Stacks;
 

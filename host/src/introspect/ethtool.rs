@@ -39,9 +39,14 @@ impl<'a> Ethtool<'a> {
     }
 
     pub fn receive_queues(&mut self) -> io::Result<u32> {
+        self.queues().map(|[receive, _]| receive)
+    }
+
+    /// For receiving, and for sending.
+    pub fn queues(&mut self) -> io::Result<[u32; 2]> {
         // Four limits, then the numbers in use: receive, transmit, other and combined.
         let channels = self.call(&[ETHTOOL_GCHANNELS], 8)?;
-        Ok(channels[4].saturating_add(channels[7]))
+        Ok([channels[4], channels[5]].map(|own| own.saturating_add(channels[7])))
     }
 
     pub fn active_features(&mut self) -> io::Result<Vec<String>> {

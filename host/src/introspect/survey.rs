@@ -106,6 +106,14 @@ pub fn hooks(survey: &abi::survey, course: Course) -> Firewall {
     }
 }
 
+/// Whether NAT is on the hooks of either family.
+pub fn translates(survey: &abi::survey) -> bool {
+    let prerouting = [&survey.ipv4[0], &survey.ipv6[0]].into_iter();
+    prerouting
+        .flat_map(|list| listed(list, HookPoint::Prerouting))
+        .any(|hook| hook.function.starts_with("nf_nat_"))
+}
+
 fn listed(list: &abi::survey_hooks, point: HookPoint) -> impl Iterator<Item = Hook> {
     let named = list.hooks.iter().take(list.count as usize).map(move |found| {
         // The kernel appends " [module]", and the compiler may append ".suffix".

@@ -9,7 +9,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use shunt_loader::{Maps, SharedArray};
 
-use super::{CLAIM_MAP, PORT_MAP};
+use super::{CLAIM_MAP, PORT_MAP, Paths};
+use crate::introspect::procfs;
 use crate::snapshot::Link;
 use crate::{Result, abi};
 
@@ -22,6 +23,7 @@ pub struct Claims {
     shared: SharedArray<abi::claims>,
     ports: SharedArray<[u8; 8]>,
     ifindex: u32,
+    paths: Paths,
     /// With the number of ports that each has.
     addresses: [Option<(IpAddr, usize)>; PLACES],
     /// With the number of times that each is claimed.
@@ -35,6 +37,7 @@ impl Claims {
             shared: maps.shared(CLAIM_MAP)?,
             ports,
             ifindex,
+            paths: Paths::open(ifindex)?,
             addresses: [None; PLACES],
             reserved: HashMap::new(),
         })
@@ -53,8 +56,19 @@ impl Claims {
         });
     }
 
-    pub fn set_generation(&self, generation: u64) {
-        self.change(|claims| claims.generation = generation);
+    pub fn follow_firewall(&self, generation: u64, translates: bool) {
+        self.change(|claims| {
+            (claims.generation, claims.translates) = (generation, translates.into())
+        });
+    }
+
+    /// What comes for an address that has left the host is Linux's to forward, until it is back.
+    pub fn follow_addresses(&mut self) {
+        let mut used = 0;
+        for (place, known) in self.addresses.iter().enumerate() {
+            used |= u64::from(known.is_some_and(|(ip, _)| self.paths.is_local(ip))) << place;
+        }
+        self.change(|claims| claims.used = used);
     }
 
     /// Returns it with the port that Linux has picked, if it had none.
@@ -66,6 +80,10 @@ impl Claims {
         if let Some((_, count)) = self.reserved.get_mut(&(ip, address.port())) {
             *count += 1;
             return Ok(address);
+        }
+        // With ip_nonlocal_bind, Linux would let it pass.
+        if address.port() != 0 && !self.paths.is_local(ip) {
+            return Err(Errno::ADDRNOTAVAIL.into());
         }
         let socket = reserve(address, self.ifindex)?;
         address.set_port(SocketAddr::try_from(net::getsockname(&socket)?)?.port());
@@ -126,6 +144,25 @@ pub fn filtered(maps: &Maps) -> Result<Vec<IpAddr>> {
     Ok((0..PLACES).filter(|place| claims.filtered >> place & 1 != 0).map(address).collect())
 }
 
+/// Linux's own, which may outlive their listener.
+fn has_connections(address: SocketAddr) -> io::Result<bool> {
+    /// ESTABLISHED, FIN-WAIT-1 and CLOSE-WAIT, in which data can still be on its way.
+    const STATES: [&str; 3] = ["01", "04", "08"];
+    let hex = |bytes: &[u8]| {
+        String::from_iter(
+            bytes.as_chunks().0.iter().map(|&word| format!("{:08X}", u32::from_ne_bytes(word))),
+        )
+    };
+    let forms = match address.ip() {
+        IpAddr::V4(four) => vec![hex(&four.octets()), hex(&four.to_ipv6_mapped().octets())],
+        IpAddr::V6(six) => vec![hex(&six.octets())],
+    };
+    let forms = Vec::from_iter(forms.iter().map(|ip| format!("{ip}:{:04X}", address.port())));
+    let read = |name| procfs::read_optional(&format!("/proc/thread-self/net/{name}"));
+    let is_open = |line: &str| matches!(Vec::from_iter(line.split_whitespace().take(4))[..], [_, local, _, state] if STATES.contains(&state) && forms.iter().any(|form| form == local));
+    Ok((read("tcp")? + &read("tcp6")?).lines().any(is_open))
+}
+
 /// Keeps Linux from giving the port to anyone else. The socket never listens, so Linux turns away
 /// whatever reaches it.
 fn reserve(mut address: SocketAddr, ifindex: u32) -> io::Result<OwnedFd> {
@@ -136,7 +173,7 @@ fn reserve(mut address: SocketAddr, ifindex: u32) -> io::Result<OwnedFd> {
         six.set_scope_id(ifindex);
     }
     match net::bind(&socket, &address) {
-        Err(Errno::ADDRINUSE) if address.port() != 0 => {}
+        Err(Errno::ADDRINUSE) if address.port() != 0 && !has_connections(address)? => {}
         other => return Ok(other.map(|()| socket)?),
     }
     // What a former server has left in TIME-WAIT is no obstacle, but this socket is to be one.

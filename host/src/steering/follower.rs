@@ -1,16 +1,17 @@
 //! Follows, for a server, its interface, the firewall, and the changes that outdate its paths.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use super::gate::Gate;
 use super::hook::Hook;
-use crate::introspect::{Surveyor, link_message};
+use crate::firewall::admission::Setting;
+use crate::introspect::{Surveyor, addresses, link_message, rules, survey};
 use crate::netlink::headers::Ndmsg;
 use crate::netlink::{Drained, Socket, errno};
 use crate::snapshot::Link;
-use crate::{Doing, Error, Result};
+use crate::{Doing, Error, Result, abi};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// An overrun only means that everything is asked for again.
@@ -45,6 +46,10 @@ pub struct Follower {
     /// Why some of those may turn clients away.
     pub doubts: Vec<String>,
     pub is_gone: bool,
+    /// The next two, as in [`Setting`], must be read again.
+    is_stale: bool,
+    routes_by_mark: bool,
+    is_elsewhere: bool,
     surveyor: Surveyor,
     socket: Socket,
     events: Socket,
@@ -64,6 +69,9 @@ impl Follower {
             listening: Vec::new(),
             doubts: Vec::new(),
             is_gone: false,
+            is_stale: true,
+            routes_by_mark: false,
+            is_elsewhere: false,
             surveyor,
             socket,
             events,
@@ -85,11 +93,13 @@ impl Follower {
                         .read::<Ndmsg>()
                         .is_some_and(|header| header.ifindex == self.link.ifindex);
                 }
-                _ => changes.routes = true,
+                libc::RTM_NEWROUTE | libc::RTM_DELROUTE => changes.routes = true,
+                _ => (changes.routes, self.is_stale) = (true, true),
             }
             Ok(())
         });
         let is_lost = drained.doing("read netlink's announcements")? == Drained::Overrun;
+        self.is_stale |= is_lost;
         Ok(Changes {
             routes: changes.routes || is_lost,
             neighbours: changes.neighbours || is_lost,
@@ -114,22 +124,42 @@ impl Follower {
         self.hook.secure(&link.name, message.native_program, &self.surveyor)
     }
 
-    pub fn follow_firewall(&mut self, is_forced: bool) -> Result<()> {
+    /// Returns whether Linux does NAT.
+    pub fn follow_firewall(&mut self, is_forced: bool) -> Result<bool> {
         let is_due = is_forced || Instant::now() >= self.next_poll;
         if is_due {
             // Short of the interval, so that no wake-up comes just too early.
             self.next_poll = Instant::now() + POLL_INTERVAL * 3 / 4;
         }
-        let Some(gate) = &mut self.gate else { return Ok(()) };
-        if gate.follow(&self.surveyor, &self.link, is_due.then_some(is_forced))? {
+        let survey = self.surveyor.namespace()?;
+        let translates = survey::translates(&survey);
+        let Some(gate) = &mut self.gate else { return Ok(translates) };
+        if is_forced || std::mem::take(&mut self.is_stale) {
+            let own = addresses::of_link(&mut self.socket, self.link.ifindex)
+                .doing("read the addresses")?;
+            let is_own = |ip| {
+                own.contains(&ip) || matches!(ip, IpAddr::V6(six) if six.is_unicast_link_local())
+            };
+            self.is_elsewhere = !self.listening.iter().all(|address| is_own(address.ip()));
+            self.routes_by_mark = rules::read(&mut self.socket)
+                .doing("read the rules")?
+                .iter()
+                .any(|rule| rule.matches_mark);
+        }
+        self.link.netfilter_ingress =
+            self.surveyor.device(self.link.ifindex)? & abi::DEVICE_NETFILTER_INGRESS != 0;
+        let setting = Setting {
+            link: self.link.clone(),
+            routes_by_mark: self.routes_by_mark,
+            is_elsewhere: self.is_elsewhere,
+            has_ipsec: survey.ipsec_inbound != 0,
+        };
+        if gate.follow(&self.surveyor, &survey, setting, is_due.then_some(is_forced))? {
             let doubt = |&address| {
-                Some(format!(
-                    "{address} may turn clients away: {}",
-                    gate.why_unjudged(&self.link, address)?
-                ))
+                Some(format!("{address} may turn clients away: {}", gate.why_unjudged(address)?))
             };
             self.doubts = self.listening.iter().filter_map(doubt).collect();
         }
-        Ok(())
+        Ok(translates)
     }
 }

@@ -7,22 +7,20 @@ use std::sync::Arc;
 use shunt_loader::Maps;
 
 use crate::deploy::rules::RuleImage;
-use crate::firewall::{Filter, admission};
+use crate::firewall::Filter;
+use crate::firewall::admission::{self, Setting};
 use crate::introspect::{FirewallReader, Occasion, Surveyor};
-use crate::snapshot::Link;
-use crate::{Doing, Result};
+use crate::{Doing, Result, abi};
 
 pub struct Gate {
     reader: FirewallReader,
     image: RuleImage,
-    /// With the name of the link that it was compiled for.
-    filter: Option<(Arc<Filter>, String)>,
-    has_ipsec: bool,
+    filter: Option<(Arc<Filter>, Setting)>,
 }
 
 impl Gate {
     pub fn new(reader: FirewallReader, maps: &Maps, cpus: u32) -> Result<Self> {
-        Ok(Self { reader, image: RuleImage::open(maps, cpus)?, filter: None, has_ipsec: false })
+        Ok(Self { reader, image: RuleImage::open(maps, cpus)?, filter: None })
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -36,35 +34,31 @@ impl Gate {
     }
 
     /// Returns whether the rules have changed. `poll` is as in [`Occasion`].
-    pub fn follow(&mut self, surveyor: &Surveyor, link: &Link, poll: Option<bool>) -> Result<bool> {
-        let survey = surveyor.namespace()?;
+    pub fn follow(
+        &mut self,
+        surveyor: &Surveyor,
+        survey: &abi::survey,
+        setting: Setting,
+        poll: Option<bool>,
+    ) -> Result<bool> {
         let announced = self.reader.announced().doing("read netlink's announcements")?;
         // After an error everything is read again.
         let known = self.filter.take();
         let source = known.as_ref().map(|(filter, _)| filter.source.clone()).unwrap_or_default();
         let occasion = Occasion { announced: announced || known.is_none(), poll };
-        let firewall = self.reader.read(surveyor, &survey, &source, occasion)?;
-        let had_ipsec = std::mem::replace(&mut self.has_ipsec, survey.ipsec_inbound != 0);
-        self.filter = known.filter(|(_, name)| {
-            firewall == source && *name == link.name && had_ipsec == self.has_ipsec
-        });
+        let firewall = self.reader.read(surveyor, survey, &source, occasion)?;
+        self.filter = known.filter(|(_, former)| firewall == source && *former == setting);
         if self.filter.is_some() {
             return self.image.free_former().map(|()| false);
         }
-        let mut filter = admission::compile(&firewall, link);
-        if self.has_ipsec {
-            filter.headers = Default::default();
-        }
-        let filter = Arc::new(filter);
+        let filter = Arc::new(admission::compile(&firewall, &setting));
         self.image.replace(&filter)?;
-        self.filter = Some((filter, link.name.clone()));
+        self.filter = Some((filter, setting));
         Ok(true)
     }
 
-    pub fn why_unjudged(&self, link: &Link, address: SocketAddr) -> Option<String> {
-        if self.has_ipsec {
-            return Some("IPsec policy applies to what this host receives".into());
-        }
-        admission::why_unjudged(&self.filter.as_ref()?.0, link, address)
+    pub fn why_unjudged(&self, address: SocketAddr) -> Option<String> {
+        let (filter, setting) = self.filter.as_ref()?;
+        admission::why_unjudged(filter, setting, address)
     }
 }

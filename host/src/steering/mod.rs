@@ -68,6 +68,8 @@ pub struct Steering {
     maps: Maps,
     claims: Mutex<Claims>,
     follower: Mutex<Follower>,
+    /// The follower's, for those who cannot wait while it compiles rules.
+    link: Mutex<Link>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -93,10 +95,15 @@ impl Steering {
             .with_errno(libc::EBUSY)
         })?;
         let socket = Socket::route().doing("open netlink")?;
-        let queues = Ethtool::new(socket.as_fd(), link.ifindex)
-            .and_then(|mut tool| tool.receive_queues())
-            .unwrap_or(1)
-            .max(1);
+        let queues = Ethtool::new(socket.as_fd(), link.ifindex).and_then(|mut tool| tool.queues());
+        let [queues, transmit] = queues.unwrap_or_default().map(|count| count.max(1));
+        if transmit < queues {
+            return Err(refusal(
+                name,
+                "it has fewer queues to send than to receive",
+                format!("ethtool -L {name}, to give it as many of each"),
+            ));
+        }
 
         let survey = surveyor.namespace()?;
         let knobs = Knobs::default()
@@ -117,8 +124,8 @@ impl Steering {
             Claims::open(&maps, link.ifindex)?,
             Hook::new(program, &registration, seat, link.ifindex)?,
         );
-        let follower = Follower::new(link, hook, gate, surveyor)?.into();
-        let steering = Self { queues, maps, claims: claims.into(), follower };
+        let follower = Follower::new(link.clone(), hook, gate, surveyor)?.into();
+        let steering = Self { queues, maps, claims: claims.into(), follower, link: link.into() };
         let deadline = Instant::now() + DAEMON_PATIENCE;
         while !steering.follow(&mut lock(&steering.follower), false)? {
             if Instant::now() > deadline {
@@ -135,7 +142,7 @@ impl Steering {
 
     /// Its name, address and MTU are as of the last [`Self::step`].
     pub fn link(&self) -> Link {
-        lock(&self.follower).link.clone()
+        lock(&self.link).clone()
     }
 
     /// Whether the server's program is on the hook itself, and not in a pipeline.
@@ -156,38 +163,49 @@ impl Steering {
     /// For a listener. Returns the address with the port that Linux has picked, if it had none.
     pub fn listen(&self, address: SocketAddr, is_filtered: bool) -> Result<SocketAddr> {
         let mut follower = lock(&self.follower);
-        if !follower.listening.contains(&address) {
-            self.follow(&mut follower, true)?;
-            if let Some(why) =
-                follower.gate.as_ref().and_then(|gate| gate.why_unjudged(&follower.link, address))
-            {
-                return Err(Error::remediable(
-                    format!("cannot tell which clients the firewall admits to {address}: {why}"),
-                    "accept the port before that rule, or serve everyone with --skip-firewall",
-                )
-                .with_errno(libc::EACCES));
-            }
+        let is_new = !follower.listening.contains(&address);
+        if is_new {
+            follower.listening.push(address);
         }
-        let name = &follower.link.name;
-        let claimed = lock(&self.claims).add(address, is_filtered).map_err(|cause| match cause
-            .kind()
-        {
-            io::ErrorKind::AddrInUse => Error::remediable(
-                format!("a socket of Linux already has {address}"),
-                format!("another port, or end its owner: ss -tanp sport = :{}", address.port()),
-            )
-            .with_errno(libc::EADDRINUSE),
-            io::ErrorKind::AddrNotAvailable => Error::remediable(
-                format!("{} is not an address of this host, or is still tentative", address.ip()),
-                format!("ip address add {} dev {name}", address.ip()),
-            )
-            .with_errno(libc::EADDRNOTAVAIL),
-            _ => Error::System { action: "reserve the port", cause },
-        })?;
-        if !follower.listening.contains(&claimed) {
-            follower.listening.push(claimed);
+        let claimed =
+            (if is_new { self.judge(&mut follower, address) } else { Ok(()) }).and_then(|()| {
+                let name = &follower.link.name;
+                lock(&self.claims).add(address, is_filtered).map_err(|cause| match cause.kind() {
+                    io::ErrorKind::AddrInUse => Error::remediable(
+                        format!("a socket of Linux already has {address}"),
+                        format!(
+                            "another port, or end its owner: ss -tanp sport = :{}",
+                            address.port()
+                        ),
+                    )
+                    .with_errno(libc::EADDRINUSE),
+                    io::ErrorKind::AddrNotAvailable => Error::remediable(
+                        format!(
+                            "{} is not an address of this host, or is still tentative",
+                            address.ip()
+                        ),
+                        format!("ip address add {} dev {name}", address.ip()),
+                    )
+                    .with_errno(libc::EADDRNOTAVAIL),
+                    _ => Error::System { action: "reserve the port", cause },
+                })
+            });
+        if is_new {
+            follower.listening.pop();
+            follower.listening.extend(claimed.as_ref().ok());
         }
-        Ok(claimed)
+        claimed
+    }
+
+    fn judge(&self, follower: &mut Follower, address: SocketAddr) -> Result<()> {
+        self.follow(follower, true)?;
+        let Some(why) = follower.gate.as_ref().and_then(|gate| gate.why_unjudged(address)) else {
+            return Ok(());
+        };
+        let problem = format!("cannot tell which clients the firewall admits to {address}: {why}");
+        let remedy = "accept the port before that rule, or serve everyone with --skip-firewall";
+        follower.doubts.clear();
+        Err(Error::remediable(problem, remedy).with_errno(libc::EACCES))
     }
 
     /// For an outgoing connection; as [`Self::listen`].
@@ -217,6 +235,9 @@ impl Steering {
             neighbours: true,
             is_gone: false,
         });
+        if changes.routes {
+            lock(&self.claims).follow_addresses();
+        }
         let failure = self.follow(&mut follower, false).err().map(|error| error.to_string());
         (
             Changes { is_gone: follower.is_gone, ..changes },
@@ -228,10 +249,11 @@ impl Steering {
         let (is_reached, rules) = (follower.follow_link(), follower.follow_firewall(is_forced));
         let claims = lock(&self.claims);
         claims.follow(&follower.link);
+        lock(&self.link).clone_from(&follower.link);
         // No generation of the kernel's is that high, so no SYN passes under rules that are not known.
-        claims.set_generation(
-            follower.gate.as_ref().and_then(Gate::generation).map_or(u64::MAX, u64::from),
-        );
+        let generation =
+            follower.gate.as_ref().and_then(Gate::generation).map_or(u64::MAX, u64::from);
+        claims.follow_firewall(generation, *rules.as_ref().unwrap_or(&true));
         rules.and(is_reached)
     }
 

@@ -8,6 +8,7 @@ use crate::netlink::headers::{Ndmsg, Rtmsg};
 use crate::netlink::{Request, Socket, Value};
 use crate::{Doing, Family, Result};
 
+const NDA_FLAGS_EXT: u16 = 15;
 const RTAX_MTU: u16 = 2;
 const NUD_USABLE: u16 = libc::NUD_PERMANENT
     | libc::NUD_NOARP
@@ -46,8 +47,14 @@ impl Paths {
         addresses::of_link(&mut self.socket, self.ifindex).doing("read the addresses")
     }
 
-    /// `None` unless it is unicast, and leaves by our interface.
-    pub fn route(&mut self, local: Option<IpAddr>, remote: IpAddr) -> Option<Route> {
+    pub(super) fn is_local(&mut self, address: IpAddr) -> bool {
+        let request = self.lookup(None, address);
+        let kind =
+            self.socket.get(&request, |message| Ok(message.payload.split::<Rtmsg>()?.0.kind));
+        kind.is_ok_and(|kind| kind == libc::RTN_LOCAL)
+    }
+
+    fn lookup(&self, local: Option<IpAddr>, remote: IpAddr) -> Request {
         let bits = 8 * octets(remote).len() as u8;
         let header = Rtmsg {
             family: Family::of(remote).code(),
@@ -63,6 +70,12 @@ impl Paths {
         if matches!(remote, IpAddr::V6(six) if six.is_unicast_link_local()) {
             request = request.number(libc::RTA_OIF, self.ifindex);
         }
+        request
+    }
+
+    /// `None` unless it is unicast, and leaves by our interface.
+    pub fn route(&mut self, local: Option<IpAddr>, remote: IpAddr) -> Option<Route> {
+        let request = self.lookup(local, remote);
         let found = self.socket.get(&request, |message| {
             let (header, attributes) = message.payload.split::<Rtmsg>()?;
             let address = |kind| attributes.get(kind).and_then(Value::address);
@@ -89,13 +102,13 @@ impl Paths {
             |kind, header: Ndmsg| Request::new(kind, header).bytes(libc::NDA_DST, &octets(hop));
         let known = self.socket.get(&request(libc::RTM_GETNEIGH, header), |message| {
             let (found, attributes) = message.payload.split::<Ndmsg>()?;
-            io::Result::Ok((found, attributes.number(libc::NDA_LLADDR)))
+            let is_kept = found.flags & libc::NTF_EXT_LEARNED != 0
+                || attributes.number(NDA_FLAGS_EXT).unwrap_or(0u32) != 0;
+            io::Result::Ok((found, attributes.number(libc::NDA_LLADDR), is_kept))
         });
-        let (found, address) = known.unwrap_or((header, None));
+        let (found, address, is_kept) = known.unwrap_or((header, None, false));
         // The request would take the flags of an entry that someone else looks after.
-        if found.state & (NUD_USABLE | libc::NUD_INCOMPLETE) & !libc::NUD_STALE == 0
-            && found.flags & libc::NTF_EXT_LEARNED == 0
-        {
+        if found.state & (NUD_USABLE | libc::NUD_INCOMPLETE) & !libc::NUD_STALE == 0 && !is_kept {
             let usage = request(libc::RTM_NEWNEIGH, Ndmsg { flags: libc::NTF_USE, ..header });
             // A full table refuses it, and then the packets wait in vain, as Linux's own would.
             let _ = self.socket.execute(&usage.flags(libc::NLM_F_CREATE as u16));

@@ -10,6 +10,7 @@ use crate::{Micros, SECOND};
 
 /// A cookie is good in its own period and the next.
 const PERIOD: Micros = 64 * SECOND;
+pub const LONGEST_LIFE: Micros = 2 * PERIOD;
 const SIZES: [u16; 8] = [48, 256, 536, 1220, 1360, 1440, 1460, 8940];
 const SIZE_BITS: u32 = 0b111;
 const NO_SCALE: u32 = 0b1111;

@@ -4,6 +4,7 @@
 
 mod device;
 mod hops;
+mod pace;
 mod post;
 mod queue;
 mod wire;

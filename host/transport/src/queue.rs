@@ -16,6 +16,7 @@ use shunt_nic::Profile;
 use shunt_tcp::{Micros, Socket, Stack};
 
 use crate::device::Shared;
+use crate::pace::{NAP, Pace};
 use crate::wire::{ETHERNET_HEADER, Ethernet};
 use crate::xsk::{self, Receiver};
 
@@ -27,6 +28,8 @@ const BIND_PAUSE: Duration = Duration::from_millis(10);
 /// Nothing announces that a device has room again. The wait doubles while it has none.
 const LEAST_STALL: Micros = 50;
 const MOST_STALL: Micros = 100_000;
+/// How long the last resets may take to leave.
+const FAREWELL: Micros = 1_000_000;
 
 /// Its sockets are its own, and it belongs to the thread that opened it. Dropping it resets its
 /// connections.
@@ -37,6 +40,7 @@ pub struct Queue {
     shared: Arc<Shared>,
     index: u32,
     stall: Micros,
+    pace: Pace,
 }
 
 impl Queue {
@@ -78,7 +82,7 @@ impl Queue {
         shared.steering.add_socket(index, receiver.as_fd())?;
         shared.post.set_open(index, true);
         let stack = Stack::new(shared.options.tcp.clone(), shared.now());
-        Ok(Self { stack, wire, receiver, shared, index, stall: LEAST_STALL })
+        Ok(Self { stack, wire, receiver, shared, index, stall: LEAST_STALL, pace: Pace::default() })
     }
 
     /// The present time. [`Stack::now`] stands still between waits.
@@ -188,21 +192,28 @@ impl Queue {
         if self.shared.options.busy_poll
             || is_due
             || self.stack.has_events()
-            || !self.receiver.is_empty()
+            || self.receiver.waiting() > 0
         {
             if self.shared.options.busy_poll || self.receiver.needs_wakeup() {
                 self.receiver.drive();
             }
             return Ok(false);
         }
-        let left = deadline
-            .map(|deadline| Duration::from_micros(deadline.saturating_sub(self.shared.now())));
+        let began = self.clock();
+        let left = deadline.map(|deadline| deadline.saturating_sub(began));
+        if self.pace.naps() && left.is_none_or(|left| left >= NAP) && !self.receiver.needs_wakeup()
+        {
+            let is_interrupted = poll(&mut [], timespec(NAP).as_ref()) == Err(Errno::INTR);
+            self.pace.note_nap(self.receiver.waiting());
+            return Ok(is_interrupted);
+        }
         let fds = [self.receiver.as_fd(), self.shared.post.doorbell(self.index)];
         let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        match poll(&mut fds, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
+        match poll(&mut fds, left.and_then(timespec).as_ref()) {
             Err(Errno::INTR) => return Ok(true),
             other => other.doing("wait for packets")?,
         };
+        self.pace.note_wait(self.clock() - began);
         if !fds[1].revents().is_empty() {
             self.shared.post.silence(self.index);
         }
@@ -232,6 +243,10 @@ impl Queue {
     }
 }
 
+fn timespec(time: Micros) -> Option<Timespec> {
+    Duration::from_micros(time).try_into().ok()
+}
+
 impl Deref for Queue {
     type Target = Stack;
 
@@ -252,6 +267,14 @@ impl Drop for Queue {
         // What is already written goes first.
         let _ = self.flush();
         self.stack.abort_all();
-        while self.flush().is_ok_and(|next| next.is_some_and(|next| next <= self.stack.now())) {}
+        let end = self.clock() + FAREWELL;
+        while self.flush().is_ok() && self.clock() < end {
+            if self.wire.transmitter.is_idle()
+                && self.stack.next_deadline().is_none_or(|next| next > self.stack.now())
+            {
+                break;
+            }
+            thread::sleep(Duration::from_micros(LEAST_STALL));
+        }
     }
 }

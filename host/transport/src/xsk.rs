@@ -17,7 +17,8 @@ use shunt_host::sockopt;
 
 const RECEIVE_FRAMES: u32 = 4096;
 const TRANSMIT_FRAMES: u32 = 2048;
-/// From Linux 6.17. Until then a call sends 32 frames in copy mode.
+/// In copy mode, unless the option below, from Linux 6.17, says more.
+const FRAMES_IN_A_CALL: u32 = 32;
 const XDP_MAX_TX_SKB_BUDGET: libc::c_int = 9;
 const SO_PREFER_BUSY_POLL: libc::c_int = 69;
 const SO_BUSY_POLL_BUDGET: libc::c_int = 70;
@@ -241,8 +242,8 @@ impl Receiver {
             .try_for_each(|(name, value)| sockopt::set(self.as_fd(), libc::SOL_SOCKET, name, value))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.receive.next == self.receive.theirs()
+    pub fn waiting(&self) -> u32 {
+        self.receive.theirs().wrapping_sub(self.receive.next)
     }
 
     /// The driver has run out of frames, and waits to be told of new ones.
@@ -313,6 +314,10 @@ impl Transmitter {
         std::mem::replace(&mut self.completed, self.completion.next) != self.completed
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.free.len() == TRANSMIT_FRAMES as usize
+    }
+
     pub fn is_full(&self) -> bool {
         self.free.is_empty()
     }
@@ -320,22 +325,19 @@ impl Transmitter {
     /// Returns whether frames are left that need another call.
     pub fn send(&mut self) -> io::Result<bool> {
         self.transmit.publish();
-        let mut sent = self.transmit.theirs();
-        while sent != self.transmit.next && (!self.is_zero_copy || self.transmit.needs_wakeup()) {
+        // Before Linux 6.17 the ring does not show how far a call in copy mode has got.
+        let calls =
+            self.transmit.next.wrapping_sub(self.transmit.theirs()).div_ceil(FRAMES_IN_A_CALL);
+        let calls = if self.is_zero_copy {
+            calls.min(self.transmit.needs_wakeup().into())
+        } else {
+            calls + calls.min(1)
+        };
+        for _ in 0..calls {
             match net::send(&*self.socket, &[], SendFlags::DONTWAIT) {
-                Ok(_)
-                | Err(
-                    Errno::AGAIN
-                    | Errno::BUSY
-                    | Errno::NOBUFS
-                    | Errno::NETDOWN
-                    | Errno::INTR
-                    | Errno::NOMEM,
-                ) => {}
+                Err(Errno::AGAIN | Errno::BUSY | Errno::INTR) => {}
+                Ok(_) | Err(Errno::NOBUFS | Errno::NETDOWN | Errno::NOMEM) => break,
                 Err(error) => return Err(error.into()),
-            }
-            if self.is_zero_copy || std::mem::replace(&mut sent, self.transmit.theirs()) == sent {
-                break;
             }
         }
         self.take_back();

@@ -165,7 +165,8 @@ impl Extension<'_> {
         if family == Family::Ipv6 && flags > 3 {
             return None;
         }
-        let mut items = Vec::new();
+        let mut items =
+            Vec::from_iter((flags > 3 && types[1] != 0).then_some(Item::Doubt(Doubt::Elsewhere)));
         for (side, doubt) in
             [Doubt::SpecialSource, Doubt::SpecialDestination].into_iter().enumerate()
         {

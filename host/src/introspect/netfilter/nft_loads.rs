@@ -15,6 +15,7 @@ const NFT_CT_SRC_IP: libc::c_int = 19;
 const NFT_CT_DST_IP6: libc::c_int = 22;
 const NFTA_FIB_F_SADDR: u32 = 1;
 const NFTA_FIB_F_MARK: u32 = 4;
+const NFTA_FIB_F_IIF: u32 = 8;
 const NFTA_FIB_F_OIF: u32 = 16;
 const NFTA_FIB_F_PRESENT: u32 = 32;
 const NFT_EXTHDR_F_PRESENT: u32 = 1;
@@ -142,6 +143,9 @@ pub fn fib(expression: Attributes<'_>) -> Load {
         3 if !present => doubting(Doubt::SpecialDestination, destination_type()),
         _ => None,
     }?;
+    items.extend(
+        (!of_source && flags & NFTA_FIB_F_IIF != 0).then_some(Item::Doubt(Doubt::Elsewhere)),
+    );
     items.extend((flags & NFTA_FIB_F_MARK != 0).then_some(Item::Doubt(Doubt::RoutedByMark)));
     Some((value, items))
 }

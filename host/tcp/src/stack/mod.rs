@@ -28,6 +28,8 @@ const LARGEST_BUFFER: usize = 64 << 20;
 pub struct Stack {
     shared: Shared,
     secret: Secret,
+    /// No cookie that was sent is good from then on, so none can be guessed.
+    cookies_end: Micros,
     slots: Slots,
     /// The hash and the slot of each connection that segments can reach.
     table: HashTable<(u32, u32)>,
@@ -49,6 +51,7 @@ impl Stack {
         config.receive_buffer = config.receive_buffer.clamp(1, LARGEST_BUFFER);
         Self {
             secret: Secret::new(&config.secret),
+            cookies_end: 0,
             shared: Shared {
                 now,
                 pool: Pool::new(config.memory),

@@ -145,12 +145,14 @@ impl Stack {
         }
         let is_sent = packet::send(wire, &mut self.shared.stats, tuple, &answer, 0, |_| ());
         self.shared.stats.cookies_sent += u64::from(is_sent);
+        self.cookies_end = self.shared.now + cookie::LONGEST_LIFE;
     }
 
     fn take_cookie(&mut self, wire: &mut impl Wire, segment: &Segment, hash: u32, listener: u32) {
         let (tuple, header, now) = (segment.tuple, &segment.header, self.shared.now);
         let (seq, sequence) = (header.seq.back(1), header.ack.back(1));
-        let Some(mss) = cookie::check(&self.secret, &tuple, seq, sequence, now) else {
+        let check = || cookie::check(&self.secret, &tuple, seq, sequence, now);
+        let Some(mss) = (now < self.cookies_end).then(check).flatten() else {
             return self.refuse(wire, segment);
         };
         if self.overflows(listener) {
