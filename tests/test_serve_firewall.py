@@ -148,6 +148,19 @@ NFTABLES = {
         closed("tcp dport 22 limit rate 1/hour accept", "tcp dport 80-81 accept"),
     ),
     "dnat of another port": (EVERYONE, nat("tcp dport 8080 dnat ip to 10.0.0.3:80")),
+    "nat chains by priority": (
+        ONLY_FRIEND,
+        user_chain("later", "type nat hook prerouting priority -90", "meta mark 7 drop"),
+        nat("tcp dport 81 meta mark set 7"),
+        chain("input", "ct state invalid drop"),
+    ),
+    "no nat without tracking": (
+        ONLY_FRIEND,
+        chain("prerouting", "tcp dport 81 notrack", priority=-300),
+        nat("meta mark set 7"),
+        closed("ct state established accept", "meta mark 7 accept"),
+    ),
+    "strong host": (EVERYONE, chain("prerouting", "fib daddr . iif type != local drop")),
 }
 
 
@@ -235,12 +248,45 @@ def ipsec(site):
     site.host.ip(["xfrm policy add src 10.0.0.3 dst 10.0.0.1 dir in action block"])
 
 
+def on_loopback(rules):
+    def step(site):
+        site.host.ip(
+            [
+                f"address del {FOUR}/24 dev eth0",
+                f"address add {FOUR}/32 dev lo",
+                "route add 10.0.0.0/24 dev eth0",
+            ]
+        )
+        rules(site)
+
+    return step
+
+
+def routed_by_mark(site):
+    site.host.run("ip rule add fwmark 7 lookup 7")
+    table(chain("prerouting", "meta mark set 7", "fib saddr . mark . iif oif missing drop"))(site)
+
+
+STRONG_HOST = "-A INPUT -m addrtype ! --dst-type LOCAL --limit-iface-in -j DROP"
 LIMITED = table(closed("tcp dport 80 limit rate 100/second accept"))
 ONLY_FOR_LINUX = {
     "limit": (LIMITED, 'rule 1 (handle 2) of chain "input_chain"', "the expression limit"),
     "log": (table(closed("log", "tcp dport 80 accept")), "the expression log"),
     "dnat": (table(nat("tcp dport 80 dnat ip to 10.0.0.3")), 'chain "translate"'),
     "ipsec": (ipsec, "IPsec policy"),
+    "fib by mark": (routed_by_mark, "a mark can steer"),
+    "fib by interface": (
+        on_loopback(table(chain("prerouting", "fib daddr . iif type != local drop"))),
+        "another interface",
+    ),
+    "addrtype by interface": (
+        on_loopback(iptables("nft", False, filter=[STRONG_HOST])),
+        "another interface",
+    ),
+    "tied ingress chains": (
+        table(*(chain("ingress device eth0", "counter", name=name) for name in "ab")),
+        "shares its priority",
+    ),
 }
 for back_end in BACK_ENDS:
     ONLY_FOR_LINUX |= {
