@@ -1,5 +1,6 @@
 //! Specialises BPF objects, loads them, and gives typed access to their programs and maps.
 
+pub mod clang;
 mod definition;
 mod error;
 mod inner;
