@@ -2,7 +2,7 @@ VENV := target/venv
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # The folders with ip, ethtool and sysctl are not on every user's PATH.
 AS_ROOT = $(SUDO) env PATH="$(PATH):/usr/sbin:/sbin" PYTHONDONTWRITEBYTECODE=1
-CRATES := bench deploy helpers host loader monitor-primitive nic toolchain
+CRATES := bench deploy helpers host loader monitor-primitive nic p4 toolchain
 C_SOURCES = $(shell find $(CRATES) tests -name '*.[ch]')
 PYTHON_SOURCES = $(shell find $(CRATES) scripts -name '*.py')
 
