@@ -3,12 +3,12 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # The folders with ip, ethtool and sysctl are not on every user's PATH.
 AS_ROOT = $(SUDO) env PATH="$(PATH):/usr/sbin:/sbin" PYTHONDONTWRITEBYTECODE=1
 CRATES := bench deploy helpers host loader monitor-primitive nic p4 toolchain
-C_SOURCES = $(shell find $(CRATES) tests -name '*.[ch]')
+C_SOURCES = $(shell find $(CRATES) tests -name '*.[ch]' -not -path 'p4/generated/*')
 PYTHON_SOURCES = $(shell find $(CRATES) scripts -name '*.py')
 
 GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-in 16 --seeds 2
 
-.PHONY: all demo bench test lint format unit-test end-to-end-test nfp-check guest-test guests test-tools clean
+.PHONY: all demo bench test lint format unit-test end-to-end-test nfp-check guest-test guests p4-generate test-tools clean
 
 all:
 	@scripts/install-packages build
@@ -20,7 +20,7 @@ demo: all
 # One that misses its target does not keep the others from running.
 bench: all
 	@scripts/install-packages bench
-	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers monitor middlebox server; do \
+	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers monitor middlebox server stages; do \
 		$(AS_ROOT) target/release/shunt-bench $$name || status=1; echo; \
 	done; exit $$status
 
@@ -30,7 +30,7 @@ lint: test-tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
-	shellcheck scripts/install-packages scripts/first-run-on-card .ci/run
+	shellcheck scripts/install-packages scripts/first-run-on-card scripts/fuzz .ci/run
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(if $(PYTHON_SOURCES),$(VENV)/bin/mypy --strict $(PYTHON_SOURCES))
@@ -48,8 +48,10 @@ end-to-end-test: all test-tools
 	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 nfp-check: all guests
+	@for name in acl amplification; do target/release/shunt stage build $$name -o target/$$name.o; done
 	@scripts/guest.py 6.12 sh -c 'insmod target/guest/6.12/shim/nfp_shim.ko && \
-		target/release/shunt-nfp-check $$(cat /sys/class/net/nfp0/ifindex)'
+		check="target/release/shunt-nfp-check $$(cat /sys/class/net/nfp0/ifindex)" && \
+		$$check && $$check --stages target/acl.o target/amplification.o'
 
 # Side by side, since each guest has one processor.
 guest-test: all guests
@@ -61,6 +63,14 @@ guest-6.%:
 guests: test-tools
 	@scripts/guest.py 6.1
 	@scripts/build_nfp_shim.py
+
+# After a change to p4/stages/ or to the bridge. Needs p4c-ebpf.
+p4-generate:
+	cargo build --release --locked -p shunt-p4 --example generate
+	for name in $(basename $(notdir $(shell grep -lw 'main;' p4/stages/*.p4))); do \
+		target/release/examples/generate p4/stages/$$name.p4 > target/generated.c && \
+		mv target/generated.c p4/generated/$$name.c || exit 1; \
+	done
 
 test-tools:
 	@scripts/install-packages test

@@ -6,15 +6,16 @@ use std::path::Path;
 
 use shunt_loader::clang;
 
-use crate::{Error, HEADER, Language, Result, SHIPPED, Schema, text};
+use crate::{Error, HEADER, Language, Result, SHIPPED, Schema, bridge, text};
 
 const ENTRY: &str = "shunt_stage_v1";
 const LONGEST_FILE: usize = 16 << 20;
 
 /// Under the paths that they have in the repository too, by which the generated C includes them.
-const HEADERS: [(&str, &str); 2] = [
+const HEADERS: [(&str, &str); 3] = [
     ("shunt_stage.h", "#include \"host/include/shunt_stage.h\"\n"),
     ("host/include/shunt_stage.h", HEADER),
+    (bridge::RUNTIME, include_str!("../include/shunt_p4.h")),
 ];
 
 #[derive(Debug, Clone)]
@@ -31,7 +32,7 @@ pub fn compile(file: &Path) -> Result<Compiled> {
     }
     let bytes = read(file)?;
     let compiled = match language(file, &bytes)? {
-        Language::P4 => return Err(Error::compile(file, "the bridge to p4c-ebpf is not built in")),
+        Language::P4 => from_p4(file, &bytes)?,
         Language::C => from_c(file, &bytes).map_err(|error| Error::compile(file, error))?,
         Language::Object => Compiled { object: bytes, warnings: Vec::new() },
     };
@@ -41,6 +42,11 @@ pub fn compile(file: &Path) -> Result<Compiled> {
         return Err(Error::Object(format!("{} {why}", file.display())));
     }
     Ok(compiled)
+}
+
+/// The C for the P4 program `file`, which compiles as any stage in C does.
+pub fn generate(file: &Path) -> Result<String> {
+    Ok(bridge::translate(file, &text::decode(&read(file)?))?.c)
 }
 
 fn read(file: &Path) -> Result<Vec<u8>> {
@@ -67,6 +73,19 @@ fn language(file: &Path, bytes: &[u8]) -> Result<Language> {
             "{} is not a BPF object, and its name ends in neither .p4 nor .c",
             file.display()
         ))),
+    }
+}
+
+fn from_p4(file: &Path, bytes: &[u8]) -> Result<Compiled> {
+    let bridge::Translation { c, warnings } = bridge::translate(file, &text::decode(bytes))?;
+    // What clang would warn of is p4c's style, which the operator cannot change.
+    match from_text(&c, &["-w", "-ferror-limit=3"]) {
+        Ok(output) => Ok(Compiled { object: output.object, warnings }),
+        Err(clang::Error::Refused(said)) => Err(Error::compile(
+            file,
+            format!("clang refuses the C that p4c-ebpf made of it:\n{said}"),
+        )),
+        Err(error) => Err(Error::compile(file, error)),
     }
 }
 

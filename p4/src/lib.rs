@@ -1,5 +1,6 @@
 //! Compiles custom stages from P4 and C, and knows their tables by name.
 
+mod bridge;
 mod compile;
 mod error;
 mod tables;
@@ -9,7 +10,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use compile::{Compiled, compile};
+pub use compile::{Compiled, compile, generate};
 pub use error::{Error, Result};
 pub use tables::{Contents, Schema, TableChange, TableListing};
 

@@ -51,20 +51,8 @@ impl Schema {
         let damaged = |why| Error::Object(format!("the list of its tables is damaged: {why}"));
         let schema: Self = serde_json::from_slice(section.data().map_err(bad)?)
             .map_err(|error| damaged(error.to_string()))?;
-        schema.check().map_err(damaged)?;
+        schema.tables.iter().try_for_each(Table::check).map_err(damaged)?;
         Ok(Some(schema))
-    }
-
-    pub(crate) fn check(&self) -> Result<(), String> {
-        for table in &self.tables {
-            let parameters = table.actions.iter().flat_map(|action| &action.parameters);
-            let mut fields = table.keys.iter().map(|key| &key.field).chain(parameters);
-            if let Some(field) = fields.find(|field| !(1..=field::MAX_BITS).contains(&field.bits)) {
-                return Err(format!("{} has {} bits", field.name, field.bits));
-            }
-            Store::initial(table).map_err(|why| format!("table {}: {why}", table.name))?;
-        }
-        Ok(())
     }
 
     /// The program's own entries and default actions. Every table's maps are there, even if empty.

@@ -7,7 +7,7 @@ use super::layout::{Layout, Slot, WORD};
 use super::masks::{MAX_MASKS, Masks, tagged};
 use super::table::{Call, Entry, Matching, Pattern, Table};
 
-/// Of a ternary entry: its priority, and below that how many bits it looks at.
+/// Of a ternary entry: its priority, and below that how many bits it looks at. Never 0.
 const RANK: Slot = Slot::word(WORD);
 const PREFIX_LENGTH: Slot = Slot::word(0);
 const ONLY_INDEX: [u8; WORD] = [0; WORD];
@@ -68,7 +68,7 @@ impl<'a> Store<'a> {
         let mut value = table.encode_call(&call);
         if table.matching() == Matching::Ternary {
             let bits: u32 = pattern.0.iter().map(|(_, mask)| mask.count_ones()).sum();
-            RANK.write(&mut value, u128::from(priority) << 16 | u128::from(bits));
+            RANK.write(&mut value, u128::from(priority) << 16 | u128::from(bits + 1));
         }
         let key = self.key(&pattern);
         let present = key.as_ref().and_then(|key| self.entries.get(key));

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::field::Field;
+use super::field::{Field, MAX_BITS};
+use super::store::Store;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
@@ -63,6 +64,17 @@ pub struct Entry {
 }
 
 impl Table {
+    /// Whether its fields can be laid out, and its own entries fit it.
+    pub fn check(&self) -> Result<(), String> {
+        let parameters = self.actions.iter().flat_map(|action| &action.parameters);
+        let mut fields = self.keys.iter().map(|key| &key.field).chain(parameters);
+        let outcome = match fields.find(|field| !(1..=MAX_BITS).contains(&field.bits)) {
+            Some(field) => Err(format!("{} has {} bits", field.name, field.bits)),
+            None => Store::initial(self).map(drop),
+        };
+        outcome.map_err(|why| format!("table {}: {why}", self.name))
+    }
+
     /// That of its most general field, which decides the kind of map.
     pub fn matching(&self) -> Matching {
         self.keys.iter().map(|key| key.matching).max().unwrap_or(Matching::Exact)

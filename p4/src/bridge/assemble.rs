@@ -1,0 +1,96 @@
+//! Takes p4c-ebpf's XDP program apart, and puts it together as a stage.
+
+use super::p4c::Output;
+use super::program::{Program, Refusal, parameter};
+use super::text::{flatten, indent, pattern, replace};
+use super::{RUNTIME, arithmetic, control, deparser, parser};
+use crate::Schema;
+
+/// The error codes, the headers' variable, the parser with its variables, and the control.
+const PARTS: &str = r"(?s)(enum ebpf_errorCodes \{.*?\};\n).*?\nint ebpf_filter\([^\n]*\n(.*?)unsigned ebpf_packetOffsetInBits = .*?u32 ebpf_pkt_len = [^\n]*\n(.*?\n)(accept:\n.*?)(?:p4_deparser|ebpf_end:)";
+
+/// Any of these that is left was in a form that no pattern knew.
+const LEFTOVERS: &str =
+    r"ebpf_packet|load_(byte|half|word|dword)\(|BPF_MAP_\w+_ELEM|_prefixes\b|skb->";
+
+pub fn assemble(
+    name: &str,
+    output: &Output,
+    program: Program<'_>,
+    schema: &Schema,
+) -> Result<String, Refusal> {
+    let whole = flatten(&output.c.replace("/* deparser */", "p4_deparser"));
+    let parts =
+        pattern(PARTS).captures(&whole).ok_or_else(|| Refusal::unfamiliar("its program"))?;
+    let states = parser::mend(&parts[3], program)?;
+    let control = control::mend(&parts[4], program);
+    if let Some(found) = pattern(LEFTOVERS).find(&format!("{states}{control}")) {
+        return Err(Refusal::unfamiliar(&format!("`{}`", found.as_str())));
+    }
+
+    let [second, third] = [1, 2].map(|place| parameter(program.control, place));
+    let (inputs, ending) = match program.deparser {
+        None => (format!("u8 {second} = false;\n"), format!("if (!{second}) return SHUNT_DROP;\n")),
+        Some(block) => (
+            format!(
+                "struct xdp_input {second} = {{shunt_ingress(p4_packet)}};\nstruct xdp_output {third} = {{}};\n"
+            ),
+            format!(
+                "if ({third}.output_action != XDP_PASS) return SHUNT_DROP;\n{}",
+                deparser::write(program, block, &states, &control)?
+            ),
+        ),
+    };
+    let (sockets, to_socket) = match program.calls("shunt_send_to_socket") {
+        true => ("SHUNT_SOCKETS(sockets);\n", "P4_TO_SOCKET(sockets);\n"),
+        false => ("", ""),
+    };
+    let code = arithmetic::mend(&format!("{states}{control}"), &output.lowered)?;
+    let c = format!(
+        "{types}{codes}\n{maps}{sockets}\nSHUNT_STAGE(p4_packet)\n{{\nP4_LOCALS;\n\
+         {headers}{offsets}{inputs}{code}\n{ending}{to_socket}return P4_VERDICT;\n}}\n",
+        types = types(&output.header)?,
+        codes = &parts[1],
+        maps = control::maps(schema),
+        headers = &parts[2],
+        offsets = parser::declarations(&states),
+    );
+    // Or a program's `struct iphdr` would clash with the kernel's.
+    let c = indent(&replace(&c, r"\bstruct (\w+)", "struct p4_$1"));
+    let name = name.replace(|it: char| it.is_control() || it == '*', "_");
+    Ok(format!(
+        "/* Generated from {name} by p4c-ebpf and shunt-p4. Do not edit. */\n\
+         /* clang-format off */\n#include \"{RUNTIME}\"\n\n{c}\n{}",
+        embed(schema)?
+    ))
+}
+
+/// The structs and the actions' numbers.
+fn types(header: &str) -> Result<String, Refusal> {
+    let header = flatten(header);
+    let found = pattern(r"(?s)#define MAP_PATH[^\n]*\n(.*?)#if CONTROL_PLANE").captures(&header);
+    let c = &found.ok_or_else(|| Refusal::unfamiliar("its types"))?[1];
+    // Enums are numbers by now, and counters and ternary tables have types of ours.
+    let unused = r"(?m)^(enum \w+ ?\{\n[^}]*\}|typedef u32 .*|#define MAX_\w+_MASKS .*|struct \w+_(key|value)_mask \{\n[^}]*\}.*)\n";
+    // So that it is copied by words.
+    Ok(replace(
+        &replace(c, unused, ""),
+        r"(?m)^(u8 \w+\[\d+\]);",
+        "$1 __attribute__((aligned(4)));",
+    ))
+}
+
+fn embed(schema: &Schema) -> Result<String, Refusal> {
+    let json = serde_json::to_vec(schema).map_err(|error| error.to_string())?;
+    let for_assembler = |&byte: &u8| match byte {
+        b'"' | b'\\' => format!("\\{}", byte as char),
+        b' '..=b'~' if byte != b'?' => (byte as char).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    let line = |piece: &[u8]| {
+        let directive =
+            format!(".ascii \"{}\"\n", piece.iter().map(for_assembler).collect::<String>());
+        format!("\n\t{directive:?}")
+    };
+    Ok(format!("P4_SCHEMA({});\n", json.chunks(64).map(line).collect::<String>()))
+}
