@@ -175,6 +175,17 @@ def test_connections_outlast_a_change(site, change):
         site.fetch()
 
 
+def test_an_address_is_served_only_while_the_host_has_it():
+    with Site() as site, site.serving():
+        site.fetch()
+        attempt = [(CLIENT[FOUR], FOUR, 80)]
+        site.host.ip([f"address del {FOUR}/24 dev eth0"])
+        wait_until(lambda: site.knock(attempt, [SILENCE]) == [SILENCE], "it is left to Linux")
+        site.host.ip([f"address add {FOUR}/24 dev eth0"])
+        wait_until(lambda: site.knock(attempt, [CONNECTED]) == [CONNECTED], "it is served again")
+        site.fetch()
+
+
 @pytest.mark.parametrize("address", HOST)
 def test_a_changed_route_is_followed(address):
     with Site(routed=True) as site, site.serving(), site.connect(address) as connection:

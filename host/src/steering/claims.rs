@@ -64,9 +64,12 @@ impl Claims {
 
     /// What comes for an address that has left the host is Linux's to forward, until it is back.
     pub fn follow_addresses(&mut self) {
-        let mut used = 0;
+        // An IPv6 address loses its route while its link is down, and Linux resets at once after.
+        let (mut used, kept) = (0, self.paths.addresses().unwrap_or_default());
         for (place, known) in self.addresses.iter().enumerate() {
-            used |= u64::from(known.is_some_and(|(ip, _)| self.paths.is_local(ip))) << place;
+            used |= u64::from(
+                known.is_some_and(|(ip, _)| kept.contains(&ip) || self.paths.is_local(ip)),
+            ) << place;
         }
         self.change(|claims| claims.used = used);
     }
