@@ -50,12 +50,13 @@ enum reason {
 	REASON_TUNNEL,
 	REASON_MARKED,
 	REASON_RESHAPED,
+	REASON_STAGE,
 	REASON_COUNT,
 	/* On the fast path, by a rule. */
 	REASON_DROPPED = REASON_COUNT,
 	/* By the monitor: mirrored, telemetry, or dropped by an application. */
 	REASON_CONSUMED,
-	/* Handed to a server's own program. */
+	/* Handed to a server's own program, or by a custom stage to a socket. */
 	REASON_SERVED,
 	OUTCOME_COUNT,
 };
@@ -207,6 +208,13 @@ struct known_prefix {
 	__u32 tag;
 	/* 0 for an empty entry. */
 	__u32 size;
+};
+
+/* A struct staged on its way from XDP to TC, as metadata. */
+struct stage_note {
+	__u32 tag;
+	__u32 done;
+	__u32 verdict;
 };
 
 /*
@@ -367,6 +375,14 @@ enum host_knob {
 	KNOB_STEER,
 	/* For the server's own program: a SYN must pass the firewall. */
 	KNOB_JUDGE_SYNS,
+	/* Each has a bit for the slots of the custom stages at that position. */
+	KNOB_STAGES_AT_START,
+	KNOB_STAGES_AT_MIDDLE,
+	KNOB_STAGES_AT_END,
+	/* The KNOB_STAGE_BIT of all those at the start. */
+	KNOB_START_BITS,
+	/* The one stage at the start has been copied into the program's gap. */
+	KNOB_STAGE_IN_GAP,
 };
 
 #define CLAIMED_ADDRESSES 8

@@ -46,6 +46,9 @@ static __always_inline void mend_transport_checksum(struct context *ctx, __u32 o
 						    __u8 protocol, __u64 of_addresses,
 						    __u64 of_ports);
 
+/* After changes whose sum is not known. */
+static __always_inline void forget_frame_sum(struct context *ctx);
+
 /* VXLAN; see xdp/vxlan.h. */
 static __always_inline bool decapsulate(struct context *ctx, struct packet *packet,
 					union origin *origin);

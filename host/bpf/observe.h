@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nic/bpf/count.h"
+#include "nic/bpf/custom.h"
 #include "nic/bpf/hash.h"
 #include "monitor-primitive/bpf/dispatch.h"
 #include "monitor-primitive/bpf/sketch.h"
@@ -20,13 +21,6 @@ static __always_inline __u64 received_length(struct context *ctx)
 	bool tagged = HOOK == HOOK_TC && ((struct __sk_buff *)ctx)->vlan_present;
 
 	return whole_length(ctx) + (tagged ? sizeof(struct vlan_tag) : 0);
-}
-
-/* What dispatch needs of the prefix, in one register. */
-static __always_inline __u64 pack_headers(const struct prefix *prefix)
-{
-	return (__u64)prefix->hash << 32 | (__u32)prefix->l4_offset << 24 |
-	       prefix->l3_offset << 16 | prefix->protocol << 8 | prefix->flags;
 }
 
 /* Not inlined, so that its stack is free again for the applications. */

@@ -11,7 +11,7 @@ struct packet {
 	struct port_stats *stats;
 	__u64 now;
 	__u32 epoch;
-	/* The ingress port's slot. */
+	/* The ingress port's slot, until the frame has departed. */
 	__u32 slot;
 	/* Of the IP packet, without the frame's padding. */
 	__u32 length;

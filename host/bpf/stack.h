@@ -5,6 +5,7 @@
 #pragma once
 
 #include "host/bpf/arrival.h"
+#include "host/bpf/custom.h"
 #include "host/bpf/filter.h"
 #include "host/bpf/guard.h"
 #include "host/bpf/rewrite.h"
@@ -31,11 +32,14 @@ static __always_inline bool concerns_bridges(__be16 type)
 static __always_inline enum reason bridge_on(struct context *ctx, struct packet *packet,
 					     const struct departure *departure, __u32 used)
 {
-	enum reason reason = start_departure(ctx, packet, departure, used);
+	enum reason reason = pass_middle(ctx, packet, departure->slot, false)
+				     ?: start_departure(ctx, packet, departure, used);
 
-	if (likely(!reason))
-		finish_departure(ctx, packet, departure, 0);
-	return reason;
+	if (unlikely(reason))
+		return reason;
+	finish_departure(ctx, packet, departure, 0);
+	packet->slot = departure->slot;
+	return REASON_FAST;
 }
 
 static __always_inline enum reason pass_other(struct context *ctx, struct packet *packet,
@@ -71,7 +75,18 @@ static __always_inline enum reason send_judged(struct context *ctx, struct packe
 	if (KNOB(KNOB_ENCAPSULATE) && flags & DEPARTURE_TUNNEL)
 		encapsulate(ctx, packet, &decision->wrapping, family);
 	finish_departure(ctx, packet, &departure, decision->last_mark);
+	packet->slot = departure.slot;
 	return REASON_FAST;
+}
+
+/* The slot of the device that a bridge or a route has chosen, also if a rule then drops the frame.
+ */
+static __always_inline __u32 chosen_slot(const struct decision *decision,
+					 const struct departure *bridged)
+{
+	if (decision->departure.flags & DEPARTURE_AS_BRIDGED)
+		return bridged->slot;
+	return decision->ruling ? decision->egress_slot : decision->route.hop.slot;
 }
 
 /* A hold is for programs without the filter stage if `filtered` is set. */
@@ -122,6 +137,13 @@ static __always_inline enum reason pass_ip(struct context *ctx, struct packet *p
 	reason = judge(ctx, packet, family, origin, &judgement);
 	if (unlikely(reason))
 		return reason;
+	if (KNOB(KNOB_STAGES_AT_MIDDLE) &&
+	    judgement.decision->progress != PROGRESS_BEFORE_ROUTING) {
+		reason = pass_middle(ctx, packet, chosen_slot(judgement.decision, bridged),
+				     KNOB(KNOB_FILTER));
+		if (reason)
+			return reason;
+	}
 	reason = judgement.decision->ruling;
 	if (unlikely(reason)) {
 		packet->verdict = VERDICT_DROP;
@@ -185,7 +207,8 @@ static __always_inline enum reason pass_stack(struct context *ctx, const struct 
 	if (unlikely(reason))
 		return reason;
 	reason = pass_untagged(ctx, port, packet);
-	if (unlikely(reason))
-		restore_tag(ctx, packet);
+	if (likely(!reason))
+		return pass_end(ctx, packet);
+	restore_tag(ctx, packet);
 	return reason;
 }

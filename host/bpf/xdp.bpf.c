@@ -10,9 +10,6 @@
 #include "host/bpf/xdp/steer.h"
 #include "host/bpf/xdp/vxlan.h"
 
-/* From the NIC's object, joined by the linker. */
-extern __hidden int nic_stages(struct xdp_md *ctx);
-
 /* Not knobs, since the mere presence of a stage would cost a plain router registers. */
 enum program {
 	/* Only takes the prefix off, for TC. */
@@ -56,16 +53,21 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	struct packet packet = {.verdict = XDP_PASS};
 	enum reason reason = REASON_FAST;
 	struct selection by_nic = {};
+	struct staged staged = {};
 	const struct port *port;
 
 	if (KNOB(KNOB_STRIP_FORMER) && !is_from_own_card(ctx) &&
-	    strip_former_prefix(ctx, &packet.prefix)) {
-		if (pass_middlebox(ctx, &packet) != REASON_DROPPED && KNOB(KNOB_STEER))
+	    strip_former_prefix(ctx, &packet.prefix, &staged)) {
+		if (program == PROGRAM_FRONT)
+			return hand_to_tc(ctx, staged);
+		/* It has not been parsed. */
+		staged.verdict |= STAGE_CHANGED;
+		if (police(ctx, &packet, staged) < REASON_DROPPED && KNOB(KNOB_STEER))
 			enter_server(ctx);
 		return packet.verdict;
 	}
 	if (KNOB(KNOB_EMULATE_NIC)) {
-		int verdict = nic_stages(ctx);
+		int verdict = run_nic(ctx);
 
 		if (verdict != XDP_PASS)
 			return verdict;
@@ -73,15 +75,15 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 
 	if (!KNOB(KNOB_EXPECT_PREFIX))
 		parse(frame_start(ctx), frame_end(ctx), &packet.prefix);
-	else if (unlikely(!strip_prefix(ctx, &packet.prefix, &by_nic)))
+	else if (unlikely(!strip_prefix(ctx, &packet.prefix, &by_nic, &staged)))
 		reason = REASON_NO_PREFIX;
 	if (program == PROGRAM_FRONT)
-		return XDP_PASS;
+		return hand_to_tc(ctx, staged);
 	if (unlikely(observe(ctx, &packet, by_nic))) {
 		reason = REASON_CONSUMED;
 		packet.verdict = XDP_DROP;
 	} else {
-		reason = pass_middlebox(ctx, &packet) ?: reason;
+		reason = police(ctx, &packet, staged) ?: reason;
 	}
 	if (KNOB(KNOB_STEER) && packet.verdict == XDP_PASS && is_for_server(ctx))
 		reason = REASON_SERVED;
@@ -97,7 +99,7 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	}
 
 	sketch_flow(&packet);
-	if (KNOB(KNOB_STEER) && reason == REASON_SERVED)
+	if (KNOB(KNOB_STEER) && reason == REASON_SERVED && packet.verdict == XDP_PASS)
 		enter_server(ctx);
 	return packet.verdict;
 }

@@ -63,7 +63,8 @@ struct shunt_packet {
 	void *context;
 };
 
-static __always_inline void *shunt_bytes(const struct shunt_packet *packet, __u64 offset, __u64 size)
+static __always_inline void *shunt_bytes(const struct shunt_packet *packet, __u64 offset,
+					 __u64 size)
 {
 	void *start = packet->data + offset;
 
@@ -71,15 +72,25 @@ static __always_inline void *shunt_bytes(const struct shunt_packet *packet, __u6
 }
 
 /* The header as a pointer to `type`, or NULL if the frame lacks it. */
-#define SHUNT_IPV4(packet) ((struct iphdr *)((packet)->version == 4 ? shunt_bytes(packet, (packet)->network_offset, sizeof(struct iphdr)) : NULL))
-#define SHUNT_IPV6(packet) ((struct ipv6hdr *)((packet)->version == 6 ? shunt_bytes(packet, (packet)->network_offset, sizeof(struct ipv6hdr)) : NULL))
-#define SHUNT_TRANSPORT(packet, type) ((type *)((packet)->transport_offset ? shunt_bytes(packet, (packet)->transport_offset, sizeof(type)) : NULL))
+#define SHUNT_IPV4(packet)                                                                         \
+	((struct iphdr *)((packet)->version == 4 ? shunt_bytes(packet, (packet)->network_offset,   \
+							       sizeof(struct iphdr))               \
+						 : NULL))
+#define SHUNT_IPV6(packet)                                                                         \
+	((struct ipv6hdr *)((packet)->version == 6 ? shunt_bytes(packet, (packet)->network_offset, \
+								 sizeof(struct ipv6hdr))           \
+						   : NULL))
+#define SHUNT_TRANSPORT(packet, type)                                                              \
+	((type *)((packet)->transport_offset                                                       \
+			  ? shunt_bytes(packet, (packet)->transport_offset, sizeof(type))          \
+			  : NULL))
 
 /* shunt has these. A stage that comes to call one stays on the host. */
 extern __hidden __attribute__((const)) __u32 shunt_context_ingress(void *context);
 extern __hidden __attribute__((const)) __u32 shunt_context_queue(void *context);
 extern __hidden int shunt_context_move(void *context, int bytes);
-extern __hidden int shunt_context_checksum(void *context, __u32 offset, __be32 from, __be32 to, __u32 flags);
+extern __hidden int shunt_context_checksum(void *context, __u32 offset, __be32 from, __be32 to,
+					   __u32 flags);
 extern __hidden void *shunt_context_data(void *context);
 extern __hidden void *shunt_context_end(void *context);
 
@@ -90,8 +101,9 @@ static __always_inline __u32 shunt_ingress(const struct shunt_packet *packet)
 }
 
 /*
- * Takes `bytes` off the front of the frame, or adds room if it is negative. Returns whether it could,
- * which is only at `start` and on XDP. Either way, pointers into the frame must be taken anew.
+ * Takes `bytes` off the front of the frame, or adds room if it is negative. Returns whether it
+ * could, which is only at `start` and on XDP. Either way, pointers into the frame must be taken
+ * anew.
  */
 static __always_inline bool shunt_move_front(struct shunt_packet *packet, int bytes)
 {
@@ -103,17 +115,20 @@ static __always_inline bool shunt_move_front(struct shunt_packet *packet, int by
 }
 
 /*
- * Mends the checksum of TCP or UDP after an aligned word has changed, also where the sender has left
- * it to a device. Pointers into the frame must then be taken anew.
+ * Mends the checksum of TCP or UDP after an aligned word has changed, also where the sender has
+ * left it to a device. Pointers into the frame must then be taken anew.
  */
-static __always_inline void shunt_mend_transport(struct shunt_packet *packet, __be32 from, __be32 to, bool is_address)
+static __always_inline void shunt_mend_transport(struct shunt_packet *packet, __be32 from,
+						 __be32 to, bool is_address)
 {
 	bool is_udp = packet->protocol == IPPROTO_UDP;
 	__u32 field = is_udp ? offsetof(struct udphdr, check) : offsetof(struct tcphdr, check);
 
 	if (!packet->transport_offset || !(is_udp || packet->protocol == IPPROTO_TCP))
 		return;
-	shunt_context_checksum(packet->context, packet->transport_offset + field, from, to, (is_udp ? BPF_F_MARK_MANGLED_0 : 0) | (is_address ? BPF_F_PSEUDO_HDR : 0));
+	shunt_context_checksum(packet->context, packet->transport_offset + field, from, to,
+			       (is_udp ? BPF_F_MARK_MANGLED_0 : 0) |
+				       (is_address ? BPF_F_PSEUDO_HDR : 0));
 	packet->data = shunt_context_data(packet->context);
 	packet->end = shunt_context_end(packet->context);
 }
@@ -132,18 +147,24 @@ static __always_inline int shunt_to_socket(const struct shunt_packet *packet, vo
 {
 	__u32 queue = shunt_context_queue(packet->context);
 
-	return bpf_map_lookup_elem(sockets, &queue) && bpf_redirect_map(sockets, queue, XDP_PASS) == XDP_REDIRECT ? SHUNT_TAKEN : SHUNT_PASS;
+	return bpf_map_lookup_elem(sockets, &queue) &&
+			       bpf_redirect_map(sockets, queue, XDP_PASS) == XDP_REDIRECT
+		       ? SHUNT_TAKEN
+		       : SHUNT_PASS;
 }
 
 /* `headers` is as pack_headers() makes it. What the stage does not read costs nothing. */
-static __always_inline struct shunt_packet shunt_unpack(void *data, void *end, __u64 headers, __u32 egress, void *context)
+static __always_inline struct shunt_packet shunt_unpack(void *data, void *end, __u64 headers,
+							__u32 egress, void *context)
 {
 	return (struct shunt_packet){
 		.data = data,
 		.end = end,
 		.hash = headers >> 32,
 		.egress = egress,
-		.version = headers & 1 ? 4 : headers & 2 ? 6 : 0,
+		.version = headers & 1   ? 4
+			   : headers & 2 ? 6
+					 : 0,
 		.protocol = headers >> 8,
 		.network_offset = headers >> 16,
 		.transport_offset = headers >> 24,
@@ -154,10 +175,12 @@ static __always_inline struct shunt_packet shunt_unpack(void *data, void *end, _
 
 #define SHUNT_STAGE(packet)                                                                        \
 	static __always_inline int shunt_stage_body(struct shunt_packet *packet);                  \
-	__hidden __noinline int shunt_stage_v1(void *data, void *end, __u64 headers, __u32 egress, void *context) \
+	__hidden __noinline int shunt_stage_v1(void *data, void *end, __u64 headers, __u32 egress, \
+					       void *context)                                      \
 	{                                                                                          \
 		struct shunt_packet unpacked = shunt_unpack(data, end, headers, egress, context);  \
                                                                                                    \
 		return shunt_stage_body(&unpacked);                                                \
 	}                                                                                          \
-	static __always_inline int shunt_stage_body(struct shunt_packet *packet __attribute__((unused)))
+	static __always_inline int shunt_stage_body(struct shunt_packet *packet                    \
+						    __attribute__((unused)))

@@ -11,6 +11,11 @@ pub enum Error {
     System { action: &'static str, cause: io::Error },
     #[error(transparent)]
     Bpf(shunt_loader::Error),
+    /// By the verifier: the cause in a few lines, and all that it said.
+    #[error("{summary}")]
+    StageRefused { summary: String, log: String },
+    #[error(transparent)]
+    P4(#[from] shunt_p4::Error),
     #[error(transparent)]
     Middlebox(#[from] shunt_middlebox::Error),
     #[error(transparent)]

@@ -20,6 +20,7 @@ mod replay;
 pub mod runtime;
 pub mod snapshot;
 pub mod sockopt;
+pub mod stages;
 mod status;
 pub mod steering;
 

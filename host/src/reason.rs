@@ -118,6 +118,8 @@ reasons! {
         "the packet arrived with a mark";
     Reshaped = REASON_RESHAPED, "reshaped",
         "a middlebox rule has changed its IP version, header length, protocol or fragment fields";
+    Stage = REASON_STAGE, "stage",
+        "a custom stage sent it to Linux, or changed it after the firewall had read it";
 }
 
 impl fmt::Display for Reason {

@@ -13,6 +13,8 @@ pub const DIRECTORY: &str = "/run/shunt";
 pub const SOCKET: &str = "sock";
 /// The middlebox's.
 pub const JOURNAL: &str = "rules";
+/// The custom stages'.
+pub const STAGES: &str = "stages";
 pub(crate) const SERVERS: &str = "servers";
 
 /// Named by the namespace's cookie, which unlike its inode number is never reused.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use object::{Object, ObjectSection, SectionKind};
 
 use crate::abi::KNOB_MARK;
-use crate::{Error, Result};
+use crate::{Error, Leaf, Result};
 
 const LD_IMM64: u8 = 0x18;
 /// With no registers, which a move reads as r0.
@@ -18,6 +18,7 @@ const IMMEDIATE: std::ops::Range<usize> = 4..8;
 pub struct Knobs {
     values: BTreeMap<u32, u64>,
     failing_helpers: Vec<u32>,
+    leaf: Option<Leaf>,
 }
 
 impl Knobs {
@@ -35,6 +36,11 @@ impl Knobs {
         self
     }
 
+    #[must_use]
+    pub fn with_gaps_filled(self, leaf: Option<Leaf>) -> Self {
+        Self { leaf, ..self }
+    }
+
     /// A copy of the ELF file `object` with every knob set. A knob without a value is an error.
     pub fn apply(&self, object: &[u8]) -> Result<Vec<u8>> {
         let file = object::File::parse(object).map_err(|error| Error::Object(error.to_string()))?;
@@ -45,6 +51,7 @@ impl Knobs {
                 .get_mut(start as usize..start.saturating_add(size) as usize)
                 .ok_or_else(|| Error::Object("a section ends after the file".into()))?;
             self.patch(code)?;
+            self.leaf.iter().for_each(|leaf| leaf.fill_gaps(code));
         }
         Ok(patched)
     }

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel};
 
 use crate::inner::by_id;
-use crate::{Error, Knobs, Program, Result, Ring, SharedArray, Table};
+use crate::{Error, Knobs, MapDefinition, Program, RawTable, Result, Ring, SharedArray, Table};
 
 thread_local! {
     static LOG: RefCell<String> = const { RefCell::new(String::new()) };
@@ -26,6 +26,23 @@ impl Maps {
             _ => Err(Error::Object(format!("map {id} is not {name}"))),
         };
         ids.iter().map(open).collect::<Result<_>>().map(Self)
+    }
+
+    /// Those of `wanted` that are still there under their `ids`, with the same layout.
+    pub fn surviving(wanted: &[MapDefinition], ids: &BTreeMap<String, u32>) -> Self {
+        let open = |wanted: &MapDefinition| {
+            let map = by_id(*ids.get(&wanted.name)?).ok()?;
+            // The kernel keeps only the start of a name.
+            let is_same = wanted.name.starts_with(&*map.name().to_string_lossy())
+                && (map.map_type() as u32, map.key_size(), map.value_size())
+                    == (wanted.kind, wanted.key_size, wanted.value_size);
+            is_same.then(|| (wanted.name.clone(), map))
+        };
+        Self(wanted.iter().filter_map(open).collect())
+    }
+
+    pub fn raw(&self, name: &str) -> Result<RawTable<'_>> {
+        self.get(name).map(RawTable)
     }
 
     pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
@@ -70,7 +87,7 @@ pub struct Loaded<const N: usize> {
 pub struct Loader<'a> {
     object: &'a [u8],
     knobs: &'a Knobs,
-    reused: BTreeMap<&'a str, &'a MapHandle>,
+    reused: BTreeMap<String, &'a MapHandle>,
     sizes: BTreeMap<&'a str, u32>,
     offload: Option<u32>,
     wanted: Option<Vec<&'a str>>,
@@ -91,8 +108,15 @@ impl<'a> Loader<'a> {
     /// Uses `maps` instead of making new ones, except for those named in `private`.
     #[must_use]
     pub fn reuse(mut self, maps: &'a Maps, private: &[&str]) -> Self {
-        let all = maps.0.iter().map(|(name, map)| (name.as_str(), map));
-        self.reused.extend(all.filter(|(name, _)| !private.contains(name)));
+        let all = maps.0.iter().map(|(name, map)| (name.clone(), map));
+        self.reused.extend(all.filter(|(name, _)| !private.contains(&name.as_str())));
+        self
+    }
+
+    /// Uses the map `name` of `maps` for the one that the object calls `alias`.
+    #[must_use]
+    pub fn reuse_as(mut self, maps: &'a Maps, name: &str, alias: String) -> Self {
+        self.reused.extend(maps.0.get(name).map(|map| (alias, map)));
         self
     }
 

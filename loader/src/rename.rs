@@ -57,6 +57,14 @@ pub fn defines(object: &[u8], name: &str) -> bool {
         .is_ok_and(|file| file.symbol_by_name(name).is_some_and(|symbol| !symbol.is_undefined()))
 }
 
+/// The symbols that `object` uses and does not define.
+pub fn needs(object: &[u8]) -> Vec<String> {
+    use object::{Object, ObjectSymbol};
+    let Ok(file) = object::File::parse(object) else { return Vec::new() };
+    let undefined = file.symbols().filter(ObjectSymbol::is_undefined);
+    undefined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect()
+}
+
 fn append(strings: &mut Vec<u8>, name: &str) -> u32 {
     let offset = strings.len() as u32;
     strings.extend(name.bytes().chain([0]));

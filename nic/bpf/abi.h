@@ -19,6 +19,8 @@ enum prefix_flag {
 	PREFIX_TELEMETRY = 16,
 	/* The NIC has applied the one middlebox rule that can match. */
 	PREFIX_REWRITTEN = 32,
+	/* Custom stages have run, and `staged` stands in place of the selection. */
+	PREFIX_STAGED = 64,
 };
 
 /* What the NIC stages learnt about a frame. Every version starts with tag and version. */
@@ -42,6 +44,23 @@ struct selection {
 	__u32 policies;
 	/* A bit for each table that was searched, by its number. */
 	__u32 searched;
+};
+
+#define MAX_STAGES 8
+
+/* As enum shunt_verdict in shunt_stage.h. */
+enum stage_verdict {
+	STAGE_DROP = 1,
+	STAGE_TO_LINUX = 2,
+	STAGE_CHANGED = 4,
+	STAGE_TAKEN = 8,
+};
+
+/* What custom stages have done on the NIC. The host runs the others, so none runs twice. */
+struct staged {
+	/* A bit for each, which it keeps for as long as it keeps its name. */
+	__u32 done;
+	__u32 verdict;
 };
 
 /* What crosses from the NIC to the host. */
@@ -143,6 +162,10 @@ enum nic_knob {
 	KNOB_NIC_SHIELD,
 	KNOB_SHIELD_IPV4,
 	KNOB_SHIELD_IPV6,
+	/* How many of the first custom stages run on the NIC. */
+	KNOB_NIC_STAGES = 0x120,
+	/* The first of MAX_STAGES: the bit of the stage in that slot, or 0. */
+	KNOB_STAGE_BIT,
 	/* Each the first of TELEMETRY_WORDS. */
 	KNOB_TELEMETRY_VALUE = 0x140,
 	KNOB_TELEMETRY_MASK = 0x160,

@@ -2,6 +2,7 @@
  */
 #include "nic/bpf/blocklist.h"
 #include "nic/bpf/count.h"
+#include "nic/bpf/custom.h"
 #include "nic/bpf/hash.h"
 #include "nic/bpf/parse.h"
 #include "nic/bpf/rules.h"
@@ -14,6 +15,37 @@ struct {
 	__type(key, __u32);
 	__type(value, struct counter);
 } nic_counters SEC(".maps");
+
+EACH_SLOT(EMPTY_SLOT)
+
+/* Only the host parses again, so any verdict but a plain pass leaves the later stages to it. */
+#define RUN_ON_NIC(slot)                                                                           \
+	if (KNOB(KNOB_NIC_STAGES) > slot && !staged.verdict) {                                     \
+		front = frame_start(ctx);                                                          \
+		if ((void *)(front + 1) > frame_end(ctx))                                          \
+			return XDP_ABORTED;                                                        \
+		staged.verdict = shunt_stage_##slot(front + 1, frame_end(ctx),                     \
+						    pack_headers(&front->headers), 0, ctx);        \
+		staged.done |= KNOB(KNOB_STAGE_BIT + slot);                                        \
+	}
+
+/* A frame that could get no prefix meets all its stages on the host. */
+__hidden __noinline int nic_custom_stages(struct xdp_md *ctx)
+{
+	struct whole_prefix *front = frame_start(ctx);
+	struct staged staged = {};
+
+	if ((void *)(front + 1) > frame_end(ctx) ||
+	    front->headers.tag != (__u32)KNOB(KNOB_PREFIX_TAG))
+		return XDP_PASS;
+	EACH_SLOT(RUN_ON_NIC)
+	front = frame_start(ctx);
+	if (staged.verdict & STAGE_DROP || (void *)(front + 1) > frame_end(ctx))
+		return XDP_DROP;
+	front->headers.flags |= PREFIX_STAGED;
+	front->selection = (struct selection){staged.done, staged.verdict};
+	return XDP_PASS;
+}
 
 /* Hidden, so that the verifier follows calls into it and drops it where there are none. */
 __hidden __noinline int nic_stages(struct xdp_md *ctx)
@@ -59,7 +91,7 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 SEC("xdp")
 int shunt_nic(struct xdp_md *ctx)
 {
-	return nic_stages(ctx);
+	return run_nic(ctx);
 }
 
 char nic_license[] SEC("license") = "Dual MIT/GPL";

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use bytemuck::{Pod, Zeroable};
 use shunt_loader::{Knobs, Loaded, Result};
 
-use crate::{Profile, Report, abi, card, check};
+use crate::{Chain, Profile, Report, abi, card, check};
 
 /// The entry point in [`OBJECT`], and its name in the kernel.
 pub const PROGRAM_NAME: &str = "shunt_nic";
@@ -96,6 +96,8 @@ pub struct Firmware {
     pub queues: u32,
     pub telemetry: Option<TelemetryFilter>,
     pub tables: Tables,
+    /// Never with the blocklist, the rules, the shield or the monitor's stages.
+    pub custom: Chain,
 }
 
 impl fmt::Display for Firmware {
@@ -110,6 +112,7 @@ impl fmt::Display for Firmware {
             (self.shield.versions() != 0, "shield"),
             (self.blocklist, "blocklist"),
             (self.rules, "exact-rules"),
+            (!self.custom.is_empty(), "custom"),
             (true, "prefix"),
         ];
         let names: Vec<_> = stages.iter().filter(|stage| stage.0).map(|stage| stage.1).collect();
@@ -137,6 +140,7 @@ impl Firmware {
                 shield: if stages & 32 != 0 { shield } else { Shield::default() },
                 telemetry: (stages & 2 != 0).then_some(filter),
                 tables: if stages & 4 != 0 { [31, 27, 23, 15] } else { [0; _] },
+                custom: Chain::default(),
             })
         })
     }
@@ -152,32 +156,41 @@ impl Firmware {
     }
 
     pub fn check(self, profile: &Profile) -> Result<Report> {
-        check(&self.knobs(&Secrets::zeroed()).apply(OBJECT)?, PROGRAM_NAME, profile)
+        self.check_in(OBJECT, profile)
+    }
+
+    /// `object` is [`OBJECT`], with the custom stages linked in.
+    pub fn check_in(self, object: &[u8], profile: &Profile) -> Result<Report> {
+        check(&self.knobs(&Secrets::zeroed()).apply(object)?, PROGRAM_NAME, profile)
     }
 
     /// See [`card::load`].
     pub fn load(
         self,
+        object: &[u8],
         secrets: &Secrets,
         profile: &Profile,
         ifindex: u32,
     ) -> std::result::Result<Loaded<1>, String> {
-        let maps = self.check(profile).map_err(|error| error.to_string())?.maps;
-        card::load(OBJECT, &self.knobs(secrets), PROGRAM_NAME, &maps, ifindex)
+        let maps = self.check_in(object, profile).map_err(|error| error.to_string())?.maps;
+        card::load(object, &self.knobs(secrets), PROGRAM_NAME, &maps, ifindex)
     }
 
     pub fn knobs(self, secrets: &Secrets) -> Knobs {
-        let knobs =
-            (self.telemetry.unwrap_or_default().add_to(self.shield.add_to(Knobs::default())))
-                .with(abi::KNOB_NIC_TELEMETRY, self.telemetry.is_some())
-                .with(abi::KNOB_NIC_SEARCHED, self.searched())
-                .with(abi::KNOB_NIC_TABLES, u32::from_le_bytes(self.tables))
-                .with(abi::KNOB_PREFIX_TAG, secrets.tag)
-                .with(abi::KNOB_NIC_HASH, self.hash)
-                .with(abi::KNOB_NIC_QUEUES, self.queues)
-                .with(abi::KNOB_NIC_BLOCKLIST, self.blocklist)
-                .with(abi::KNOB_NIC_RULES, self.rules)
-                .with(abi::KNOB_NIC_COUNT, self.count);
+        let knobs = (self
+            .telemetry
+            .unwrap_or_default()
+            .add_to(self.shield.add_to(self.custom.add_to(Knobs::default()))))
+        .with(abi::KNOB_NIC_STAGES, self.custom.slots().count() as u32)
+        .with(abi::KNOB_NIC_TELEMETRY, self.telemetry.is_some())
+        .with(abi::KNOB_NIC_SEARCHED, self.searched())
+        .with(abi::KNOB_NIC_TABLES, u32::from_le_bytes(self.tables))
+        .with(abi::KNOB_PREFIX_TAG, secrets.tag)
+        .with(abi::KNOB_NIC_HASH, self.hash)
+        .with(abi::KNOB_NIC_QUEUES, self.queues)
+        .with(abi::KNOB_NIC_BLOCKLIST, self.blocklist)
+        .with(abi::KNOB_NIC_RULES, self.rules)
+        .with(abi::KNOB_NIC_COUNT, self.count);
         (abi::KNOB_HASH_KEY..).zip(secrets.hash_key).fold(knobs, |all, (id, key)| all.with(id, key))
     }
 }
@@ -187,16 +200,9 @@ mod tests {
     use super::*;
     use crate::{AGILIO_CX, Capability, Limits};
 
-    const FULL: Firmware = Firmware {
-        hash: true,
-        count: true,
-        blocklist: false,
-        rules: false,
-        shield: Shield(None, None),
-        queues: 4,
-        telemetry: None,
-        tables: [0; _],
-    };
+    fn full() -> Firmware {
+        Firmware { hash: true, count: true, queues: 4, ..Default::default() }
+    }
 
     #[test]
     fn every_variant_fits_the_agilio_and_makes_only_the_maps_that_it_uses() {
@@ -216,7 +222,8 @@ mod tests {
     #[test]
     fn stages_that_are_off_are_neither_counted_nor_judged() {
         let poor = Profile { offers: &[Capability::AdjustHead], ..AGILIO_CX };
-        let (bare, full) = (Firmware::default().check(&poor).unwrap(), FULL.check(&poor).unwrap());
+        let (bare, full) =
+            (Firmware::default().check(&poor).unwrap(), full().check(&poor).unwrap());
         assert!(bare.violations.is_empty() && bare.instructions < full.instructions);
         assert_eq!(full.violations.len(), 3, "{:?}", full.violations);
     }
@@ -226,7 +233,7 @@ mod tests {
         let small =
             Profile { limits: Limits { instructions: 100, ..AGILIO_CX.limits }, ..AGILIO_CX };
         assert!(
-            FULL.check(&small).unwrap().violations[0].ends_with("by estimate; the card has 100")
+            full().check(&small).unwrap().violations[0].ends_with("by estimate; the card has 100")
         );
     }
 }

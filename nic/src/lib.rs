@@ -2,10 +2,12 @@
 
 pub mod card;
 mod check;
+mod custom;
 mod firmware;
 mod profile;
 
 pub use check::{Report, check};
+pub use custom::{Chain, STAGE_ENTRY, Slot, link_stages, name_in_slot};
 pub use firmware::{Firmware, OBJECT, PROGRAM_NAME, Secrets, Shield, Tables, TelemetryFilter};
 pub use profile::{AGILIO_CX, Capability, Limits, PROFILES, Profile};
 

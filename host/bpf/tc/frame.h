@@ -113,6 +113,14 @@ static __always_inline void mend_frame_sum(struct __sk_buff *skb, __u64 change)
 	bpf_csum_update(skb, fold_checksum(change));
 }
 
+/* No helper does only this. __skb_grow_rcsum() drops the sum, and segmented frames have none. */
+static __always_inline void forget_frame_sum(struct __sk_buff *skb)
+{
+	if (bpf_csum_update(skb, 0) >= 0 && !is_segmented(skb) &&
+	    !bpf_skb_change_tail(skb, skb->len + 1, 0))
+		bpf_skb_change_tail(skb, skb->len - 1, 0);
+}
+
 static __always_inline void mend_transport_checksum(struct __sk_buff *skb, __u32 offset,
 						    __u8 protocol, __u64 of_addresses,
 						    __u64 of_ports)

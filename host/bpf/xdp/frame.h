@@ -147,6 +147,10 @@ static __always_inline void mend_frame_sum(struct xdp_md *ctx UNUSED, __u64 chan
 {
 }
 
+static __always_inline void forget_frame_sum(struct xdp_md *ctx UNUSED)
+{
+}
+
 static __always_inline void mend_transport_checksum(struct xdp_md *ctx, __u32 offset, __u8 protocol,
 						    __u64 of_addresses, __u64 of_ports)
 {

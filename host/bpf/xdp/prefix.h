@@ -2,7 +2,7 @@
 #pragma once
 
 #include "toolchain/include/base.h"
-#include "nic/bpf/abi.h"
+#include "nic/bpf/custom.h"
 #include "host/bpf/abi.h"
 
 struct {
@@ -29,26 +29,30 @@ static __always_inline bool is_from_own_card(struct xdp_md *ctx)
 }
 
 static __always_inline bool strip_prefix(struct xdp_md *ctx, struct prefix *prefix,
-					 struct selection *selection)
+					 struct selection *selection, struct staged *staged)
 {
 	struct whole_prefix *front = own_prefix(ctx);
 
 	if (!front)
 		return false;
 	*prefix = front->headers;
-	*selection = front->selection;
+	if (unlikely(prefix->flags & PREFIX_STAGED))
+		*staged = as_staged(front->selection);
+	else
+		*selection = front->selection;
 	return !bpf_xdp_adjust_head(ctx, sizeof(*front));
 }
 
-/* Of any version: only its tag, its size and one flag matter, and the frame then goes to Linux. */
-static __always_inline bool strip_former_prefix(struct xdp_md *ctx, struct prefix *prefix)
+/* Of any version: only its tag, its size and what has run matter. The frame then goes to Linux. */
+static __always_inline bool strip_former_prefix(struct xdp_md *ctx, struct prefix *prefix,
+						struct staged *staged)
 {
-	const struct prefix *front = frame_start(ctx);
+	const struct whole_prefix *front = frame_start(ctx);
 	__u32 tag;
 
 	if ((void *)(front + 1) > frame_end(ctx))
 		return false;
-	tag = front->tag;
+	tag = front->headers.tag;
 #pragma nounroll
 	for (__u32 i = 0; i < KNOWN_PREFIXES; i++) {
 		__u32 index = i;
@@ -56,8 +60,23 @@ static __always_inline bool strip_former_prefix(struct xdp_md *ctx, struct prefi
 
 		if (!known || !known->size || known->tag != tag)
 			continue;
-		prefix->flags = front->flags & PREFIX_REWRITTEN;
+		prefix->flags = front->headers.flags & PREFIX_REWRITTEN;
+		if (front->headers.flags & PREFIX_STAGED)
+			*staged = as_staged(front->selection);
 		return !bpf_xdp_adjust_head(ctx, known->size);
 	}
 	return false;
+}
+
+/* Tells the program on TC which custom stages have run. Without this it runs them again. */
+static __always_inline int hand_to_tc(struct xdp_md *ctx, struct staged staged)
+{
+	struct stage_note *meta;
+
+	if (likely(!staged.done) || bpf_xdp_adjust_meta(ctx, -(int)sizeof(*meta)))
+		return XDP_PASS;
+	meta = (void *)(long)ctx->data_meta;
+	if ((void *)(meta + 1) <= frame_start(ctx))
+		*meta = (struct stage_note){KNOB(KNOB_PREFIX_TAG), staged.done, staged.verdict};
+	return XDP_PASS;
 }

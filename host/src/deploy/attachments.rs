@@ -87,7 +87,7 @@ impl Attachments {
             stepped |= self.apply_one(graph, port, plan, programs)?;
         }
         if !stepped {
-            self.cards.keep_only_attached(graph);
+            self.cards.keep_only_attached(graph, &programs.shelf);
             self.sharing.keep_only(&links().collect::<Vec<_>>());
         }
         Ok(stepped)
@@ -152,25 +152,12 @@ impl Attachments {
         programs: &mut Programs,
     ) -> Result<Step> {
         let link = &port.link;
-        let is_wanted =
-            |is_there| plan.attach.hook().is_some() || (plan.attach == Attach::Idle && is_there);
-        let on_tc = port.hook == Some(Hook::Tc);
-        let variant = Variant::of(graph, port, plan);
-        let on_xdp = if on_tc {
-            // One that is there stays, since detaching resets many NICs.
-            let stays = link.own_programs()[0].is_some() && !link.is_veth();
-            (is_wanted(link.runs_shunt()) && (stays || plan.firmware.is_some()))
-                .then(|| Variant::front(plan))
-        } else {
-            is_wanted(link.runs_shunt()).then_some(variant)
-        };
+        let (on_xdp, on_tc) = wanted_programs(graph, port, plan);
         let step = self.step_on_xdp(link, plan, on_xdp, programs)?;
         if !matches!(step, Step::None) {
             return Ok(step);
         }
-        let program = (on_tc && is_wanted(link.tc.own().next().is_some()))
-            .then(|| programs.get(variant))
-            .transpose()?;
+        let program = on_tc.map(|variant| programs.get(variant)).transpose()?;
         Ok(match tc::step(link.ifindex, &link.tc, program, port.is_policed()) {
             None => Step::None,
             Some(outcome) => outcome.map_or_else(Step::TcRefused, |()| Step::Taken),
@@ -202,7 +189,7 @@ impl Attachments {
         }
         let firmware = plan.firmware.filter(|_| active && plan.on_card);
         let for_card = match firmware
-            .map(|firmware| self.cards.get(ifindex, firmware, programs.secrets()))
+            .map(|firmware| self.cards.get(ifindex, firmware, programs))
             .transpose()
         {
             Ok(program) => program,
@@ -233,6 +220,28 @@ impl Attachments {
         }
         Ok(Step::None)
     }
+}
+
+/// For XDP and for TC.
+pub fn wanted_programs(
+    graph: &Graph,
+    port: &Port,
+    plan: &InterfacePlan,
+) -> (Option<Variant>, Option<Variant>) {
+    let link = &port.link;
+    let is_wanted =
+        |is_there| plan.attach.hook().is_some() || (plan.attach == Attach::Idle && is_there);
+    let variant = Variant::of(graph, port, plan);
+    if port.hook != Some(Hook::Tc) {
+        return (is_wanted(link.runs_shunt()).then_some(variant), None);
+    }
+    // One that is there stays, since detaching resets many NICs.
+    let stays = link.own_programs()[0].is_some() && !link.is_veth();
+    let has_front = is_wanted(link.runs_shunt()) && (stays || plan.firmware.is_some());
+    (
+        has_front.then(|| Variant::front(plan)),
+        is_wanted(link.tc.own().next().is_some()).then_some(variant),
+    )
 }
 
 /// Whether nothing differs but the carrier, which a failed attach can itself take down.

@@ -6,10 +6,14 @@ use shunt_loader::{Loaded, Program};
 use shunt_middlebox::abi::rule_name;
 use shunt_middlebox::{NicRules, NicTable};
 use shunt_monitor::{CardCounters, Counters, Entries, SELECTION_MAP, Selections};
-use shunt_nic::{Firmware, Profile, Secrets};
+use shunt_nic::{Firmware, Profile};
 
 use super::blocklist::{Blocked, Blocklist};
+use super::custom::{Copies, Shelf, StageCounts};
+use super::programs::Programs;
+use super::variant::Entry;
 use crate::placement::{Place, Stage};
+use crate::stages::Custom;
 use crate::{Graph, Plan};
 
 struct Card {
@@ -19,6 +23,7 @@ struct Card {
     blocklist: Option<Blocklist>,
     selections: Option<Selections>,
     rules: Option<NicTable>,
+    copies: Copies,
 }
 
 /// By ifindex. While one program replaces another, a card has both.
@@ -36,6 +41,7 @@ pub struct Cards {
     rules: NicRules,
     /// What the middlebox has not been told of yet.
     pub rule_hits: Vec<(rule_name, u64)>,
+    stage_counts: StageCounts,
 }
 
 impl Cards {
@@ -44,13 +50,16 @@ impl Cards {
         &mut self,
         ifindex: u32,
         (firmware, profile): (Firmware, &Profile),
-        secrets: &Secrets,
+        programs: &Programs,
     ) -> Result<&Program, String> {
         let known =
             self.loaded.iter().position(|(at, card)| (*at, card.firmware) == (ifindex, firmware));
         let index = known.unwrap_or(self.loaded.len());
         if known.is_none() {
-            let Loaded { programs: [program], maps } = firmware.load(secrets, profile, ifindex)?;
+            let object = programs.shelf.link(shunt_nic::OBJECT, Entry::Front, firmware.custom);
+            let object = object.map_err(|error| error.to_string())?;
+            let Loaded { programs: [program], maps } =
+                firmware.load(&object, programs.secrets(), profile, ifindex)?;
             let mut selections =
                 Selections::open(&maps, SELECTION_MAP).ok().filter(|_| firmware.tables != [0; _]);
             if let Some(selections) = &mut selections {
@@ -60,17 +69,11 @@ impl Cards {
             if let Some(rules) = &mut rules {
                 rules.fill(&self.rules, &mut self.rule_hits).map_err(|error| error.to_string())?;
             }
-            self.loaded.push((
-                ifindex,
-                Card {
-                    firmware,
-                    program,
-                    counters: CardCounters::open(&maps),
-                    blocklist: Blocklist::open(&maps),
-                    selections,
-                    rules,
-                },
-            ));
+            let (counters, blocklist) = (CardCounters::open(&maps), Blocklist::open(&maps));
+            let mut copies = Copies::new(firmware.custom, maps);
+            copies.follow(&programs.shelf, |_| true).map_err(|error| error.to_string())?;
+            let card = Card { firmware, program, counters, blocklist, selections, rules, copies };
+            self.loaded.push((ifindex, card));
         }
         Ok(&self.loaded[index].1.program)
     }
@@ -79,6 +82,23 @@ impl Cards {
         self.entries.clone_from(entries);
         let mut tables = self.loaded.iter_mut().filter_map(|(_, card)| card.selections.as_mut());
         Ok(tables.try_for_each(|table| table.replace(entries))?)
+    }
+
+    /// Copies to the cards what the maps of the `wanted` stages hold.
+    pub fn follow_stages(
+        &mut self,
+        shelf: &Shelf,
+        wanted: impl Fn(&Custom) -> bool,
+    ) -> crate::Result<()> {
+        self.loaded.iter_mut().try_for_each(|(_, card)| card.copies.follow(shelf, &wanted))
+    }
+
+    /// Reads the cards.
+    pub fn stage_counts(&mut self, shelf: &Shelf) -> &StageCounts {
+        for (_, card) in &mut self.loaded {
+            card.copies.collect(shelf, &mut self.stage_counts);
+        }
+        &self.stage_counts
     }
 
     fn rule_tables(&mut self) -> (impl Iterator<Item = &mut NicTable>, &mut Vec<(rule_name, u64)>) {
@@ -111,7 +131,7 @@ impl Cards {
     }
 
     /// Frees what no card runs. The kernel takes a program's id away when its device goes.
-    pub fn keep_only_attached(&mut self, graph: &Graph) {
+    pub fn keep_only_attached(&mut self, graph: &Graph, shelf: &Shelf) {
         let attached: BTreeMap<u32, u32> = graph
             .ports
             .iter()
@@ -122,6 +142,7 @@ impl Cards {
             self.collect();
             self.blocked();
             self.collect_rules();
+            self.stage_counts(shelf);
             self.loaded.retain(|(ifindex, card)| runs(ifindex, card));
         }
     }

@@ -12,10 +12,11 @@ use shunt_monitor::{Counters, Monitor, Settings};
 use shunt_nic::{Firmware, Secrets};
 
 use super::CONTROL_MAP;
-use super::attachments::Attachments;
+use super::attachments::{Attachments, wanted_programs};
 use super::blocklist::Blocklist;
 use super::cards::Cards;
 use super::connections::Connections;
+use super::custom::{Shelf, StageCounts};
 use super::mirrors::Mirrors;
 use super::ports::{self, PortTable};
 use super::programs::Programs;
@@ -27,6 +28,7 @@ use crate::graph::{Monitoring, Port};
 use crate::introspect::StationChanges;
 use crate::placement::{Hook, InterfacePlan, Offload, Refusals};
 use crate::probe::Kernel;
+use crate::stages::{Custom, Resident};
 use crate::steering::Registration;
 use crate::{
     Count, FastCounts, Graph, InterfaceStatus, Options, PerFamily, Plan, Reason, Result, abi,
@@ -182,6 +184,33 @@ impl Pipeline {
 
     pub fn follow_servers(&mut self, servers: &mut BTreeMap<u32, Registration>) {
         self.programs.follow_servers(servers);
+    }
+
+    /// Those that programs may have from now on.
+    pub fn use_stages<'a>(&mut self, stages: impl IntoIterator<Item = &'a Resident>) {
+        self.programs.set_shelf(Shelf::of(stages));
+    }
+
+    /// Loads the programs with custom stages that `plan` needs, and attaches none.
+    pub fn try_stages(&mut self, graph: &Graph, plan: &Plan) -> Result<()> {
+        let ports = graph.ports.iter().zip(&plan.interfaces);
+        let wanted =
+            ports.flat_map(|(port, plan)| <[_; 2]>::from(wanted_programs(graph, port, plan)));
+        let mut staged = wanted.flatten().filter(|variant| !variant.custom.is_empty());
+        staged.try_for_each(|variant| self.programs.try_out(variant))
+    }
+
+    /// Why the program of `port` has room for nothing but its custom stages.
+    pub fn why_crowded(&self, graph: &Graph, port: &Port, plan: &InterfacePlan) -> Option<&String> {
+        self.programs.why_crowded(Variant::of(graph, port, plan))
+    }
+
+    pub fn copy_to_cards(&mut self, wanted: impl Fn(&Custom) -> bool) -> Result<()> {
+        self.attachments.cards.follow_stages(&self.programs.shelf, wanted)
+    }
+
+    pub fn stage_counts_of_cards(&mut self) -> &StageCounts {
+        self.attachments.cards.stage_counts(&self.programs.shelf)
     }
 
     pub fn cards(&mut self) -> &mut Cards {

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
-use shunt_loader::{Knobs, Loaded, Loader, Maps, Program};
+use libbpf_rs::libbpf_sys::{
+    BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_meta, BPF_FUNC_xdp_adjust_tail,
+};
+use shunt_loader::{Loaded, Loader, Maps, Program};
 use shunt_monitor::apps::Linkage;
 use shunt_nic::{Firmware, Secrets};
 
 use super::blocklist;
+use super::custom::Shelf;
 use super::linked::Linked;
 use super::variant::{Constants, Entry, Variant};
 use crate::placement::Offload;
 use crate::probe::Kernel;
+use crate::stages::refusal;
 use crate::steering::{ENTRY_MAP, Registration};
 use crate::{Options, PerFamily, Result, abi};
 
@@ -48,6 +52,9 @@ pub struct Programs {
     pub linkages: u32,
     /// Why some program runs without them.
     pub refusal_of_apps: Option<String>,
+    pub shelf: Shelf,
+    /// Those that run their custom stages but accelerate nothing, and why.
+    crowded: BTreeMap<Variant, String>,
 }
 
 impl Programs {
@@ -98,6 +105,8 @@ impl Programs {
             linked: Linked::default(),
             linkages: 0,
             refusal_of_apps: None,
+            shelf: Shelf::default(),
+            crowded: BTreeMap::new(),
         })
     }
 
@@ -113,6 +122,26 @@ impl Programs {
         self.loaded.retain(|variant, _| [0, self.linkages].contains(&variant.linkage));
         (self.linked, self.linkages, self.refusal_of_apps) = (linked, self.linkages + 1, None);
         Ok(())
+    }
+
+    /// Forgets the programs that have other stages.
+    pub fn set_shelf(&mut self, shelf: Shelf) {
+        self.loaded.retain(|variant, _| shelf.has(variant.custom));
+        self.crowded.retain(|variant, _| shelf.has(variant.custom));
+        self.shelf = shelf;
+    }
+
+    /// Loads `variant` whole, or not at all.
+    pub fn try_out(&mut self, variant: Variant) -> Result<()> {
+        if !self.loaded.contains_key(&variant) {
+            let [program] = self.load(variant, self.linked(variant))?.programs;
+            self.loaded.insert(variant, program);
+        }
+        Ok(())
+    }
+
+    pub fn why_crowded(&self, variant: Variant) -> Option<&String> {
+        self.crowded.get(&variant)
     }
 
     /// Leaves out those that have ended by now.
@@ -156,6 +185,15 @@ impl Programs {
                 self.refusal_of_apps = Some(error.to_string());
                 loaded = self.load(variant, &self.plain);
             }
+            // Stages that fitted when they were added stay enforced when the pipeline has grown.
+            if !variant.custom.is_empty()
+                && variant.entry != Entry::Front
+                && let Err(error) = loaded
+            {
+                self.crowded
+                    .insert(variant, refusal("the pipeline with its stages", error).to_string());
+                loaded = self.load(variant.unaccelerated(), &self.plain);
+            }
             let [program] = loaded?.programs;
             self.loaded.insert(variant, program);
         }
@@ -167,12 +205,21 @@ impl Programs {
     }
 
     fn load(&self, variant: Variant, linked: &Linked) -> Result<Loaded<1>> {
-        let knobs = linked.linkage.add_to(variant.knobs(&self.constants));
-        Ok(self.loader(variant, linked, &knobs).load([variant.program_name()])?)
+        let knobs =
+            self.shelf.add_to(linked.linkage.add_to(variant.knobs(&self.constants)), variant);
+        let object =
+            self.shelf.link(linked.object(variant.entry), variant.entry, variant.custom)?;
+        let loader = self.loader(variant, linked, Loader::new(&object, &knobs));
+        Ok(self.shelf.lend_maps(loader, variant).load([variant.program_name()])?)
     }
 
     /// A program has its own caches of decisions and arrivals, if it uses them.
-    fn loader<'a>(&'a self, variant: Variant, linked: &'a Linked, knobs: &'a Knobs) -> Loader<'a> {
+    fn loader<'a>(
+        &'a self,
+        variant: Variant,
+        linked: &'a Linked,
+        loader: Loader<'a>,
+    ) -> Loader<'a> {
         let written = if variant.dry_run {
             &WRITTEN_MAPS[..]
         } else {
@@ -182,7 +229,7 @@ impl Programs {
         let routes = variant.routes != Default::default();
         let decides = variant.filters || (variant.is_stacked() && routes);
         let arrives = variant.bridges || variant.vlans || variant.tunnel_port != 0;
-        let loader = Loader::new(linked.object(variant.entry), knobs)
+        let loader = loader
             .reuse(&linked.linkage.maps, &[])
             .reuse(&self.maps, written)
             .resize(CACHE_MAP, pairs)
@@ -201,8 +248,10 @@ impl Programs {
         let linked = self.linked(variant);
         let knobs = (linked.linkage.add_to(variant.knobs(&self.constants)))
             .without_helper(BPF_FUNC_xdp_adjust_head)
+            .without_helper(BPF_FUNC_xdp_adjust_meta)
             .without_helper(BPF_FUNC_xdp_adjust_tail);
-        Ok(self.loader(variant, linked, &knobs).open(&[variant.program_name()])?)
+        let loader = Loader::new(linked.object(variant.entry), &knobs);
+        Ok(self.loader(variant, linked, loader).open(&[variant.program_name()])?)
     }
 
     pub fn by_id(&self, id: u32) -> Option<&Program> {
@@ -217,6 +266,7 @@ impl Programs {
             blocklist: false,
             rules: false,
             shield: Default::default(),
+            custom: Default::default(),
             ..firmware
         });
         let variant = Variant {

@@ -47,6 +47,7 @@ impl Sharing {
             variant.firmware.is_none()
                 && !variant.strips_former
                 && !variant.middlebox
+                && variant.custom.is_empty()
                 && variant.server == 0
         });
         let has_dispatcher = link.xdp.as_ref().is_some_and(|program| program.members.is_some());

@@ -4,10 +4,11 @@ use libbpf_rs::libbpf_sys::BPF_FUNC_tail_call;
 use shunt_loader::Knobs;
 use shunt_middlebox::Machine;
 use shunt_monitor::abi as monitor;
-use shunt_nic::{Firmware, Secrets, TelemetryFilter};
+use shunt_nic::{Chain, Firmware, Secrets, TelemetryFilter};
 
 use crate::graph::Port;
 use crate::placement::{Hook, InterfacePlan, Offload, Stage};
+use crate::stages::Position;
 use crate::{Graph, PerFamily, abi};
 
 /// In the order of [`super::PROGRAM_NAMES`].
@@ -49,6 +50,10 @@ pub struct Variant {
     pub middlebox: bool,
     /// See [`crate::graph::Server::entry`]; 0 for none.
     pub server: u32,
+    /// Those of the NIC come first, and so have the same slots there.
+    pub custom: Chain,
+    /// By position, a bit for each of those slots.
+    pub custom_at: [u8; 3],
 }
 
 impl Variant {
@@ -63,7 +68,13 @@ impl Variant {
             Stage::VlanOut,
             Stage::BridgeOut,
         ];
+        let custom = || port.stages.iter().filter_map(|stage| stage.among(&graph.custom));
+        let custom_at = [Position::Start, Position::Middle, Position::End].map(|at| {
+            custom().enumerate().map(|(index, stage)| u8::from(stage.at == at) << index).sum()
+        });
         let stages = Self {
+            custom: custom().map(|stage| stage.slot).collect(),
+            custom_at,
             // Also while the stage is held, so that a hold comes and goes without a new program.
             routes: PerFamily::from_fn(|family| has(Stage::route(family))),
             filters: has(Stage::Filter),
@@ -87,7 +98,7 @@ impl Variant {
             return Self { entry: Entry::Tc, firmware, ..stages };
         }
         let Self { firmware, emulated, strips_former, .. } = Self::front(plan);
-        let entry = if stacked.into_iter().any(has) {
+        let entry = if stacked.into_iter().any(has) || custom_at[1..] != [0; 2] {
             Entry::Stack
         } else if stages.filters {
             Entry::Rules
@@ -105,7 +116,23 @@ impl Variant {
             firmware: plan.firmware.map(|(firmware, _)| Firmware { queues: 0, ..firmware }),
             emulated: plan.offload == Offload::Emulated,
             strips_former: plan.offload == Offload::Hw,
+            custom: plan.firmware.map(|(firmware, _)| firmware.custom).unwrap_or_default(),
             ..Self::default()
+        }
+    }
+
+    /// With the stages that must run, and none that only accelerates.
+    pub fn unaccelerated(self) -> Self {
+        Self {
+            entry: if self.entry == Entry::Tc { Entry::Tc } else { Entry::Router },
+            routes: PerFamily::default(),
+            filters: false,
+            tracks: false,
+            bridges: false,
+            vlans: false,
+            encapsulates: false,
+            tunnel_port: 0,
+            ..self
         }
     }
 
@@ -129,7 +156,12 @@ impl Variant {
             machine.knobs(telemetry.add_to(firmware.knobs(&constants.secrets)), self.middlebox);
         // Even a dead tail call gives every function a longer prologue.
         let knobs = if self.server == 0 { knobs.without_helper(BPF_FUNC_tail_call) } else { knobs };
-        knobs
+        let at_start = self.custom.slots().take(self.custom_at[0].count_ones() as usize);
+        (abi::KNOB_STAGES_AT_START..)
+            .zip(self.custom_at)
+            .fold(self.custom.add_to(knobs), |all, (id, slots)| all.with(id, slots))
+            .with(abi::KNOB_START_BITS, at_start.map(|slot| slot.bit).sum::<u32>())
+            .with(abi::KNOB_STAGE_IN_GAP, false)
             .with(abi::KNOB_STEER, self.server != 0)
             .with(
                 abi::KNOB_HOST_TELEMETRY,

@@ -3,6 +3,7 @@
 mod middlebox;
 mod monitor;
 mod servers;
+mod stages;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
@@ -16,6 +17,7 @@ use crate::graph::{Monitoring, Wishes};
 use crate::introspect::{Depth, Watcher};
 use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
+use crate::stages::{Resident, Store};
 use crate::steering::Registry;
 use crate::{Error, FastCounts, Graph, Options, Plan, Result, Status};
 
@@ -37,7 +39,9 @@ pub fn plan(options: &Options) -> Result<Plan> {
     let middlebox =
         middlebox::policing(&book, &middlebox::nic_rules(&book, snapshot, options), options);
     let servers = servers::wished(&Registry::open()?.read(), snapshot, options);
-    let graph = Graph::rebuild(snapshot, None, &Wishes { middlebox, servers, ..wishes(options) });
+    let staging = stages::foresee(options)?;
+    let wishes = Wishes { middlebox, servers, staging, ..wishes(options) };
+    let graph = Graph::rebuild(snapshot, None, &wishes);
     options.check(&graph)?;
     Ok(Plan::build(&graph, options, &Default::default()))
 }
@@ -71,6 +75,8 @@ pub struct Engine {
     pipeline: Pipeline,
     middlebox: Middlebox,
     registry: Registry,
+    stages: Vec<Resident>,
+    store: Store,
     graph: Graph,
     plan: Plan,
     attaches: bool,
@@ -100,6 +106,8 @@ impl Engine {
             schedule: Default::default(),
             middlebox: new_middlebox(&kernel, &options),
             registry: Registry::open()?,
+            stages: Vec::new(),
+            store: Store(options.stage_file.clone()),
             options,
             watcher,
             pipeline,
@@ -125,6 +133,7 @@ impl Engine {
             engine.unsettled = true;
             engine.catch_up(Depth::Poll)?;
         }
+        engine.restore_stages()?;
         Ok(engine)
     }
 
@@ -139,6 +148,7 @@ impl Engine {
         }
         let mirrors = self.monitor_settings().mirror;
         self.require_a_way_in().and(self.check_mirrors(&mirrors))?;
+        self.save_stages(&self.stages)?;
         (self.attaches, self.unsettled) = (true, true);
         self.catch_up(Depth::Poll)?;
         self.require_a_way_in().and(self.check_mirrors(&mirrors))
@@ -187,6 +197,8 @@ impl Engine {
             self.pipeline.collect_from_cards();
             self.pipeline.rules.free_former()?;
             self.middlebox.sweep()?;
+            // Anyone may write the maps of a stage in C. A card that does not answer is about to go.
+            drop(self.pipeline.copy_to_cards(|stage| stage.schema.is_none()));
         }
         self.pipeline.connections.hand_over()?;
         let depth = if Instant::now() >= self.next_poll { Depth::Poll } else { Depth::Announced };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Engine;
 use crate::graph::Server;
-use crate::placement::Attach;
+use crate::placement::{Attach, Stage};
 use crate::steering::Registration;
 use crate::{Options, Snapshot};
 
@@ -41,6 +41,10 @@ impl Engine {
                 Some(why) => {
                     (why.detail.as_str(), why.remedy.clone().unwrap_or("another interface".into()))
                 }
+                None if port.is_policed() && !port.stages.contains(&Stage::Middlebox) => (
+                    "its custom stages run on TC, which a server would overtake",
+                    "start the server before adding them; or shunt run --hook xdp".into(),
+                ),
                 None if port.is_policed() => (
                     "its middlebox rules run on TC, which a server would overtake",
                     format!(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use shunt_nic::Profile;
 
-use super::{Monitoring, Obstacle, Policing, device};
+use super::{Monitoring, Obstacle, Policing, Staging, device};
 use crate::placement::Hook;
 use crate::snapshot::Link;
 use crate::{Family, Reason, Snapshot};
@@ -19,8 +19,24 @@ pub struct Wishes {
     pub refused: BTreeSet<u32>,
     pub monitoring: Monitoring,
     pub middlebox: Policing,
+    pub staging: Staging,
     /// By ifindex.
     pub servers: BTreeMap<u32, Server>,
+}
+
+impl Wishes {
+    pub(super) fn polices(&self, link: &Link) -> bool {
+        self.middlebox.covers(link) || self.staging.covers(link)
+    }
+
+    /// Between two hooks a packet would meet the operator's rules and stages twice, or not at all.
+    fn kept_hook(&self, link: &Link) -> Option<Hook> {
+        let on_xdp = link.forwards_by_xdp() && link.members().all(|member| member.is_shunt);
+        let is_on_tc = self.middlebox.covers(link)
+            || self.staging.wanted_on(link).any(|stage| !stage.needs_xdp);
+        let on_tc = link.tc.own().next().filter(|_| is_on_tc).map(|_| Hook::Tc);
+        on_xdp.then_some(Hook::Xdp).or(on_tc).filter(|_| self.polices(link))
+    }
 }
 
 /// A process that serves one port over AF_XDP.
@@ -60,11 +76,12 @@ impl<'a> Chooser<'a> {
 
     /// `None` for a link that takes no program. With `auto`, also why TC was chosen.
     pub fn choose(&self, link: &Link) -> (Option<Hook>, Option<Obstacle>) {
-        if let Some(hook) = self.wishes.middlebox.kept_hook(link) {
+        if let Some(hook) = self.wishes.kept_hook(link) {
             return (Some(hook), None);
         }
-        let is_served = self.wishes.servers.contains_key(&link.ifindex);
-        if is_served && link.could_run_xdp() && !self.wishes.refused.contains(&link.ifindex) {
+        let needs_xdp = self.wishes.servers.contains_key(&link.ifindex)
+            || self.wishes.staging.wanted_on(link).any(|stage| stage.needs_xdp);
+        if needs_xdp && link.could_run_xdp() && !self.wishes.refused.contains(&link.ifindex) {
             return (Some(Hook::Xdp), None);
         }
         match self.wishes.hook {
@@ -82,7 +99,7 @@ impl<'a> Chooser<'a> {
         let assumed = self.wishes.nic.is_some();
         let mut others = self.busy.iter().filter(|other| other.ifindex != link.ifindex);
         let is_virtual = |other: &&&Link| other.kind.is_some() && !(assumed && other.is_veth());
-        let holder = link.xdp_holder(!self.wishes.middlebox.covers(link));
+        let holder = link.xdp_holder(!self.wishes.polices(link));
         let detail = if link.is_veth() && !assumed {
             "XDP on a veth turns its peer's GSO off, which slows TCP".into()
         } else if !link.could_run_xdp()

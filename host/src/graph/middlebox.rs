@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use shunt_middlebox::Rulebook;
 use shunt_middlebox::language::{Range, Rule};
 
-use crate::placement::Hook;
 use crate::snapshot::{Conf, Link};
 use crate::{Family, Snapshot};
 
@@ -20,13 +19,6 @@ pub struct Policing {
 impl Policing {
     pub fn covers(&self, link: &Link) -> bool {
         self.enabled.contains(&link.name)
-    }
-
-    /// Between two hooks a packet would meet the rules twice, or not at all.
-    pub(super) fn kept_hook(&self, link: &Link) -> Option<Hook> {
-        let on_xdp = link.forwards_by_xdp() && link.members().all(|member| member.is_shunt);
-        let on_tc = link.tc.own().next().map(|_| Hook::Tc);
-        on_xdp.then_some(Hook::Xdp).or(on_tc).filter(|_| self.covers(link))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the configuration asks of each interface: its stages, and what keeps traffic with Linux.
 
+mod custom;
 mod device;
 mod hook;
 mod middlebox;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use shunt_helpers::RouteTables;
 
+pub use custom::Staging;
 use hook::Chooser;
 pub use hook::{Server, Wishes};
 pub use middlebox::{Policing, warnings as rule_warnings};
@@ -27,6 +29,7 @@ pub use stack::Stacks;
 use crate::firewall::Filter;
 use crate::placement::{Hook, Stage};
 use crate::snapshot::Link;
+use crate::stages::Custom;
 use crate::{Error, Family, PerFamily, Reason, Result, Snapshot};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -43,6 +46,7 @@ pub struct Graph {
     pub sets_priority: bool,
     pub calls_for_tagged: bool,
     pub monitoring: Monitoring,
+    pub custom: Vec<Arc<Custom>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -117,6 +121,7 @@ impl Graph {
             connection_timeouts: snapshot.sysctls.connection_timeouts,
             stacks: Stacks::of(snapshot),
             monitoring: wishes.monitoring.clone(),
+            custom: wishes.staging.stages.clone(),
             sets_priority: snapshot.sysctls.forwarding_sets_priority,
             calls_for_tagged: snapshot.sysctls.bridges_call_for_tagged,
             ..Default::default()
@@ -220,8 +225,9 @@ impl Graph {
 }
 
 impl Port {
+    /// It has the operator's own rules or stages, which a packet must meet exactly once.
     pub fn is_policed(&self) -> bool {
-        self.stages.contains(&Stage::Middlebox)
+        self.stages.iter().any(|stage| matches!(stage, Stage::Middlebox | Stage::Custom(_)))
     }
 
     /// It has stages that must run, whether or not anything is accelerated.

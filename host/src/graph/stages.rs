@@ -5,6 +5,7 @@ use shunt_nic::Profile;
 use super::{Graph, Obstacle, Port, Wishes, routing};
 use crate::placement::{Hook, Stage};
 use crate::snapshot::{Layer, Link};
+use crate::stages::{Custom, Position};
 use crate::{Family, Snapshot};
 
 pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
@@ -26,31 +27,50 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
         let is_seen_above = master.is_some_and(|master| master.hook.is_some());
         let is_policed = wishes.middlebox.covers(&port.link);
         let server = wishes.servers.get(&port.link.ifindex).filter(|_| hook == Hook::Xdp);
-        let is_bound = is_policed || server.is_some();
+        let may_run = |stage: &&Custom| {
+            (hook == Hook::Xdp || !stage.needs_xdp) && !(is_seen_above && stage.devices.is_empty())
+        };
+        let custom = Vec::from_iter(wishes.staging.wanted_on(&port.link).filter(may_run));
+        let custom_at =
+            |at| custom.iter().filter(move |stage| stage.at == at).map(|stage| Stage::of(stage));
+        let is_bound = is_policed || server.is_some() || !custom.is_empty();
         let is_only_watched =
             idle.is_some() && graph.monitoring.everywhere && !is_seen_above && !is_bound;
         let hook = if is_only_watched && spares_xdp(&port.link, wishes) { Hook::Tc } else { hook };
         let is_shielded = server.is_some_and(|server| !server.filtered.is_empty());
         // A rule may change the source that the firewall is to see; and a card has room for one such stage.
-        let blocklist =
-            if is_policed || is_shielded { Vec::new() } else { blocklist(snapshot, graph, port) };
+        let blocklist = if is_policed || is_shielded || !custom.is_empty() {
+            Vec::new()
+        } else {
+            blocklist(snapshot, graph, port)
+        };
         let mut stages = graph.monitoring.stages(hook, !blocklist.is_empty());
-        if is_policed && wishes.middlebox.has_nic_rules && hook == Hook::Xdp {
+        custom_at(Position::Start).for_each(|stage| add_early(&mut stages, stage));
+        // On a card, these two would come before custom stages.
+        let is_first = custom_at(Position::Start).next().is_none();
+        if is_policed && wishes.middlebox.has_nic_rules && hook == Hook::Xdp && is_first {
             add_early(&mut stages, Stage::ExactRules);
         }
         stages.extend(is_policed.then_some(Stage::Middlebox));
-        if is_shielded {
+        if is_shielded && is_first {
             add_early(&mut stages, Stage::Shield);
         }
         stages.extend(server.map(|_| Stage::Steer));
         if !wishes.middlebox.unnamed.contains(&port.link.name)
             && !server.is_some_and(|server| server.is_unnamed)
+            && (custom.is_empty() || wishes.staging.selects(&port.link))
         {
             stages.extend(forwarding(snapshot, graph, &above, hook, wishes));
+        }
+        if custom_at(Position::Middle).next().is_some() {
+            // A packet that goes to Linux would get back outer headers with the wrong checksum.
+            stages.retain(|&stage| stage != Stage::Decapsulate);
+            stages.extend(custom_at(Position::Middle));
         }
         if Family::ALL.iter().any(|&family| stages.contains(&Stage::route(family))) {
             stages.extend(if hook == Hook::Tc { &by_tc } else { &by_xdp });
         }
+        stages.extend(custom_at(Position::End));
         let port = &mut graph.ports[index];
         (port.stages, port.blocklist, port.server) = (stages, blocklist, server.cloned());
         (port.hook, port.idle) = (Some(hook), idle.filter(|_| !is_only_watched && !is_bound));
@@ -61,7 +81,8 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
 fn add_early(stages: &mut Vec<Stage>, stage: Stage) {
     let comes_first = |earlier: &Stage| match earlier {
         Stage::Dispatch | Stage::Middlebox => true,
-        _ => (stage, *earlier) == (Stage::Shield, Stage::Telemetry),
+        Stage::Telemetry => stage != Stage::ExactRules,
+        _ => false,
     };
     let sketch = stages.iter().position(|&stage| stage == Stage::Sketch);
     let place = sketch.filter(|_| !stages.iter().any(comes_first));
@@ -91,10 +112,12 @@ fn forwarding(
     let any = |has: &dyn Fn(&Port) -> bool| above.iter().any(|port| has(port));
     let tunnels =
         || graph.stacks.tables.tunnels.keys().filter_map(|&ifindex| snapshot.link(ifindex));
+    let is_named =
+        |link: &Link| wishes.staging.wanted_on(link).any(|stage| !stage.devices.is_empty());
     let unwraps = hook == Hook::Xdp
         && graph.stacks.tunnel_port != 0
         && any(&|port| routes(snapshot, &port.link, Family::Ipv4))
-        && !tunnels().any(|tunnel| wishes.middlebox.covers(tunnel));
+        && !tunnels().any(|tunnel| wishes.middlebox.covers(tunnel) || is_named(tunnel));
     let routed = |family| {
         any(&|port| routes(snapshot, &port.link, family))
             || (unwraps && tunnels().any(|link| routes(snapshot, link, family)))

@@ -1,13 +1,14 @@
 //! The capability manager: puts each stage on the NIC where it can, and says why not otherwise.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use shunt_nic::{Firmware, Profile, Shield};
 
-use super::Stage;
+use super::{Stage, custom};
 use crate::graph::Monitoring;
+use crate::stages::{Custom, XDP_CONTEXT};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,10 +21,19 @@ pub enum Place {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlacedStage {
     pub stage: Stage,
+    /// Of a custom stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub place: Place,
     pub reason: String,
     /// On the NIC: about how many of the card's instructions it takes.
     pub instructions: Option<u32>,
+}
+
+impl PlacedStage {
+    pub fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.stage.name())
+    }
 }
 
 /// A card that may take stages.
@@ -38,11 +48,12 @@ pub struct Nic<'a> {
     pub refused: &'a [(Stage, String)],
     pub monitoring: &'a Monitoring,
     pub shield: Shield,
+    pub forwards_by_tc: bool,
 }
 
 impl Nic<'_> {
     /// The program for `stages`, which are on this card.
-    pub fn firmware(&self, stages: &[Stage]) -> Firmware {
+    pub fn firmware(&self, stages: &[Stage], custom: &[Arc<Custom>]) -> Firmware {
         let hash = stages.contains(&Stage::Hash);
         Firmware {
             hash,
@@ -57,21 +68,29 @@ impl Nic<'_> {
             } else {
                 [0; _]
             },
+            custom: stages.iter().filter_map(|&stage| Some(stage.among(custom)?.slot)).collect(),
         }
     }
 
     /// The size of the program for `stages`, if the static checker lets the card take it.
-    fn size(&self, stages: &[Stage]) -> Result<u32, String> {
+    fn size(&self, stages: &[Stage], custom: &[Arc<Custom>]) -> Result<u32, String> {
         type Verdicts = BTreeMap<(usize, Firmware), Result<u32, String>>;
         // Each port would ask the same at each change.
         static VERDICTS: Mutex<Verdicts> = Mutex::new(BTreeMap::new());
-        let firmware = self.firmware(stages);
+        let firmware = self.firmware(stages, custom);
         let check = || {
-            let report = firmware.check(self.profile).map_err(|error| error.to_string())?;
-            report
-                .violations
-                .first()
-                .map_or(Ok(report.instructions), |first| Err(format!("the NIC's program {first}")))
+            let objects = stages.iter().filter_map(|&stage| Some(&stage.among(custom)?.object[..]));
+            let report = match firmware.custom.is_empty() {
+                true => firmware.check(self.profile),
+                false => shunt_nic::link_stages(&[shunt_nic::OBJECT, XDP_CONTEXT], objects)
+                    .and_then(|object| firmware.check_in(&object, self.profile)),
+            };
+            let report = report.map_err(|error| error.to_string())?;
+            match (report.violations.first(), firmware.custom.slots().count()) {
+                (None, _) => Ok(report.instructions),
+                (Some(first), 0) => Err(format!("the NIC's program {first}")),
+                (_, count) => Err(custom::explain(&report.violations, count - 1)),
+            }
         };
         let mut verdicts = VERDICTS.lock().unwrap_or_else(PoisonError::into_inner);
         verdicts
@@ -83,15 +102,28 @@ impl Nic<'_> {
 
 /// Places `stages` on `nic` and the host, or, with the reason that there is no NIC, on the host.
 /// The result is in the order in which they run.
-pub fn place(stages: &[Stage], nic: Result<Nic<'_>, &str>) -> Vec<PlacedStage> {
+pub fn place(
+    stages: &[Stage],
+    custom: &[Arc<Custom>],
+    nic: Result<Nic<'_>, &str>,
+) -> Vec<PlacedStage> {
     let mut on_nic: Vec<PlacedStage> = Vec::new();
     let mut on_host: Vec<PlacedStage> = Vec::new();
     for &stage in stages {
-        match nic.map_err(str::to_owned).and_then(|nic| try_nic(stage, nic, &on_nic, &on_host)) {
-            Ok(placed) => on_nic.push(placed),
-            Err(reason) => {
-                on_host.push(PlacedStage { stage, place: Place::Host, reason, instructions: None })
-            }
+        let own = stage.among(custom);
+        let name = own.map(|own| own.name.clone());
+        let tried = own
+            .map_or(Ok(()), custom::check_wishes)
+            .and_then(|()| try_nic(stage, custom, nic?, &on_nic, &on_host));
+        match tried {
+            Ok(placed) => on_nic.push(PlacedStage { name, ..placed }),
+            Err(reason) => on_host.push(PlacedStage {
+                stage,
+                name,
+                place: Place::Host,
+                reason,
+                instructions: None,
+            }),
         }
     }
     // The card's own RSS would read the prefix for headers, and spray each flow over the queues.
@@ -101,6 +133,7 @@ pub fn place(stages: &[Stage], nic: Result<Nic<'_>, &str>) -> Vec<PlacedStage> {
     {
         return place(
             stages,
+            custom,
             Err(&format!("a prefix needs the hash to choose the queue, but {}", hash.reason)),
         );
     }
@@ -110,6 +143,7 @@ pub fn place(stages: &[Stage], nic: Result<Nic<'_>, &str>) -> Vec<PlacedStage> {
         // Its instructions are among those of the first stage, which never runs without it.
         on_nic.push(PlacedStage {
             stage: Stage::Prefix,
+            name: None,
             place: Place::Nic,
             reason,
             instructions: None,
@@ -120,6 +154,7 @@ pub fn place(stages: &[Stage], nic: Result<Nic<'_>, &str>) -> Vec<PlacedStage> {
 
 fn try_nic(
     stage: Stage,
+    custom: &[Arc<Custom>],
     nic: Nic<'_>,
     on_nic: &[PlacedStage],
     on_host: &[PlacedStage],
@@ -138,9 +173,10 @@ fn try_nic(
     check_order(stage, on_host)?;
     let stages: Vec<Stage> = on_nic.iter().map(|placed| placed.stage).chain([stage]).collect();
     let used: u32 = on_nic.iter().filter_map(|placed| placed.instructions).sum();
-    let instructions = Some(nic.size(&stages)?.saturating_sub(used));
+    let instructions = Some(nic.size(&stages, custom)?.saturating_sub(used));
+    stage.among(custom).map_or(Ok(()), |own| custom::check_effects(own, nic.forwards_by_tc))?;
     let reason = format!("{} offers all that it needs", nic.profile.name);
-    Ok(PlacedStage { stage, place: Place::Nic, reason, instructions })
+    Ok(PlacedStage { stage, name: None, place: Place::Nic, reason, instructions })
 }
 
 fn check_offer(stage: Stage, nic: &Profile) -> Result<(), String> {
@@ -157,11 +193,11 @@ fn check_offer(stage: Stage, nic: &Profile) -> Result<(), String> {
 /// The NIC comes first, so a stage there overtakes every earlier one on the host.
 fn check_order(stage: Stage, on_host: &[PlacedStage]) -> Result<(), String> {
     let needs = stage.needs();
-    let must_precede = |earlier: &Stage| {
+    let must_precede = |PlacedStage { stage: earlier, .. }: &&PlacedStage| {
         needs.inputs.contains(earlier) || needs.alters_packet || earlier.needs().alters_packet
     };
-    match on_host.iter().map(|placed| placed.stage).find(must_precede) {
-        Some(earlier) => Err(format!("must follow {}, which is on the host", earlier.name())),
+    match on_host.iter().find(must_precede) {
+        Some(earlier) => Err(format!("must follow {}, which is on the host", earlier.label())),
         None => Ok(()),
     }
 }
@@ -178,6 +214,7 @@ mod tests {
     fn placed(stages: &[Stage], profile: Profile, refused: &[(Stage, String)]) -> Vec<PlacedStage> {
         place(
             stages,
+            &[],
             Ok(Nic {
                 profile: Box::leak(Box::new(profile)),
                 queues: 0,
@@ -185,6 +222,7 @@ mod tests {
                 refused,
                 monitoring: &Monitoring::default(),
                 shield: Shield::default(),
+                forwards_by_tc: false,
             }),
         )
     }
@@ -207,6 +245,7 @@ mod tests {
         let refused = [(Hash, "too long".into())];
         let placed = place(
             &ROUTER,
+            &[],
             Ok(Nic {
                 profile: &AGILIO_CX,
                 queues: 4,
@@ -214,6 +253,7 @@ mod tests {
                 refused: &refused,
                 monitoring: &Monitoring::default(),
                 shield: Shield::default(),
+                forwards_by_tc: false,
             }),
         );
         assert!(placed.iter().all(|placed| placed.place == Place::Host));

@@ -1,7 +1,8 @@
 //! Decides for each interface whether shunt attaches, and where each stage runs.
 
+mod custom;
 mod manager;
-mod options;
+pub(crate) mod options;
 mod stage;
 
 use std::collections::BTreeMap;
@@ -34,7 +35,7 @@ pub struct Plan {
 pub struct InterfacePlan {
     pub name: String,
     pub ifindex: u32,
-    /// It was named, or no interface was, or it has the middlebox or a server.
+    /// It was named, or no interface was, or it has the middlebox, a custom stage or a server.
     pub selected: bool,
     pub attach: Attach,
     /// Why nothing is attached, or what is has no work.
@@ -147,6 +148,7 @@ fn plan_port(
             may_drop: options.offload_drops,
             refused,
             monitoring: &graph.monitoring,
+            forwards_by_tc: port.hook == Some(Hook::Tc),
             shield: port
                 .server
                 .as_ref()
@@ -161,7 +163,7 @@ fn plan_port(
         };
     let mut stages = Vec::new();
     if attach.has_stages() {
-        stages = manager::place(&port.stages, nic);
+        stages = manager::place(&port.stages, &graph.custom, nic);
     }
     for placed in &mut stages {
         let family = Family::ALL.into_iter().find(|&family| Stage::route(family) == placed.stage);
@@ -183,8 +185,10 @@ fn plan_port(
     );
     let on_nic: Vec<Stage> =
         stages.iter().filter(|s| s.place == Place::Nic).map(|s| s.stage).collect();
-    let firmware =
-        nic.ok().filter(|_| !on_nic.is_empty()).map(|nic| (nic.firmware(&on_nic), nic.profile));
+    let firmware = nic
+        .ok()
+        .filter(|_| !on_nic.is_empty())
+        .map(|nic| (nic.firmware(&on_nic, &graph.custom), nic.profile));
     let offload = match (firmware, options.offload) {
         (None, _) => Offload::Off,
         (_, Offload::Emulated) => Offload::Emulated,
@@ -193,7 +197,11 @@ fn plan_port(
     InterfacePlan {
         firmware,
         on_card: offload == Offload::Hw && !options.nic_is_external,
-        degraded: refused.iter().map(|&(stage, _)| stage).collect(),
+        degraded: refused
+            .iter()
+            .map(|&(stage, _)| stage)
+            .filter(|stage| port.stages.contains(stage))
+            .collect(),
         name: port.link.name.clone(),
         ifindex: port.link.ifindex,
         selected: options.selects(&port.link.name) || port.is_bound(),
@@ -245,7 +253,9 @@ fn require_card(
     let wanted = options.offload == Offload::Hw
         && options.selects(&port.link.name)
         && port.link.could_run_xdp();
-    let (detail, remedy) = match nic.map(|nic| nic.refused.first()) {
+    // A custom stage says for itself whether it must be on the card.
+    let is_built_in = |(stage, _): &&(Stage, String)| !matches!(stage, Stage::Custom(_));
+    let (detail, remedy) = match nic.map(|nic| nic.refused.iter().find(is_built_in)) {
         _ if !wanted => return Ok(()),
         Ok(None) => return Ok(()),
         Ok(Some((_, why))) => {

@@ -23,6 +23,10 @@ pub struct Options {
     pub middlebox: shunt_middlebox::Settings,
     /// Where the middlebox's rules are kept for the next daemon.
     pub rule_journal: Option<std::path::PathBuf>,
+    /// The configuration's own.
+    pub stages: Vec<crate::stages::NewStage>,
+    /// Where custom stages are kept for the next daemon.
+    pub stage_file: Option<std::path::PathBuf>,
     /// Nothing will be deployed, so what a daemon has left is only read.
     pub is_rehearsal: bool,
 }
@@ -30,7 +34,7 @@ pub struct Options {
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum $name {
             #[default]
             $(#[serde(rename = $word)] $variant,)*
@@ -67,4 +71,14 @@ choices! {
 choices! {
     /// Where the host program attaches.
     Hook { Auto = "auto", Xdp = "xdp", Tc = "tc" }
+}
+
+choices! {
+    /// Where in the pipeline a custom stage runs.
+    Position { Start = "start", Middle = "middle", End = "end" }
+}
+
+choices! {
+    /// Where the operator wants a custom stage.
+    Placing { Auto = "auto", Nic = "nic", Host = "host" }
 }

@@ -1,9 +1,12 @@
 //! The stages, and what each needs from the place where it runs.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use shunt_nic::Capability::{self, *};
 
 use crate::Family;
+use crate::stages::Custom;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -28,6 +31,8 @@ pub enum Stage {
     Dispatch,
     /// Drops what a mirror port receives.
     Consume,
+    /// The operator's own, by its serial. Its name is in [`super::PlacedStage`].
+    Custom(#[serde(skip)] u32),
     Middlebox,
     /// Hands a server on AF_XDP what it has claimed.
     Steer,
@@ -66,6 +71,15 @@ impl Stage {
         }
     }
 
+    pub(crate) fn of(custom: &Custom) -> Self {
+        Self::Custom(custom.slot.serial)
+    }
+
+    /// `None` for one that is built in.
+    pub(crate) fn among(self, custom: &[Arc<Custom>]) -> Option<&Custom> {
+        custom.iter().map(Arc::as_ref).find(|custom| Self::of(custom) == self)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Parse => "parse",
@@ -77,6 +91,7 @@ impl Stage {
             Self::Count => "count",
             Self::Blocklist => "blocklist",
             Self::ExactRules => "exact-rules",
+            Self::Custom(_) => "custom",
             Self::Middlebox => "middlebox",
             Self::Shield => "shield",
             Self::Steer => "steer",
@@ -113,6 +128,8 @@ impl Stage {
                 ..reads(&[MapStore, PerCpuMaps, Clock, MapLookup], &[Self::Hash], HEADER_DEPTH)
             },
             Self::Consume => Needs { alters_packet: true, ..reads(&[], &[Self::Sketch], 0) },
+            // The static checker finds the rest.
+            Self::Custom(_) => Needs { alters_packet: true, ..reads(&[], &[Self::Hash], 0) },
             Self::Middlebox => Needs {
                 alters_packet: true,
                 ..reads(

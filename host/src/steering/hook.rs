@@ -96,7 +96,7 @@ fn require_free(link: &Link) -> Result<()> {
     let left_on_xdp =
         link.xdp.as_ref().is_some_and(|program| program.is_shunt && program.name != SERVER_PROGRAM);
     let has_rules = (left_on_xdp || link.tc.own().next().is_some())
-        && runtime::path(runtime::JOURNAL)?.exists();
+        && (runtime::path(runtime::JOURNAL)?.exists() || runtime::path(runtime::STAGES)?.exists());
     if has_rules || link.own_programs()[1].is_some() || link.own_members().next().is_some() {
         let remedy = "shunt run to take them over, or shunt stop to remove them";
         return Err(refusal(

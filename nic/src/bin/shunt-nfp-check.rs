@@ -4,10 +4,14 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use shunt_loader::{Error, Knobs, Result};
-use shunt_nic::{AGILIO_CX, Firmware, Report, Secrets, card, check};
+use shunt_nic::{AGILIO_CX, Firmware, OBJECT, Report, Secrets, Slot, card, check, link_stages};
 
-const USAGE: &str = "usage: shunt-nfp-check IFINDEX [OBJECT]
-Checks every variant of shunt's firmware, or the XDP programs in OBJECT.";
+const USAGE: &str = "usage: shunt-nfp-check IFINDEX [OBJECT | --stages OBJECT...]
+Checks every variant of shunt's firmware; or the XDP programs in OBJECT; or custom stages, each
+joined with the built-in ones and then all together.";
+
+/// Constants with no short encoding, so that no deployment's program is longer.
+const SECRETS: Secrets = Secrets { tag: 0x9e37_79b9, hash_key: [0x9e37_79b9; _] };
 
 /// What the stages of every deployment leave for the monitor's and the operator's own.
 const MIN_FREE_PERCENT: u32 = 40;
@@ -18,7 +22,12 @@ fn main() -> ExitCode {
         eprintln!("{USAGE}");
         return ExitCode::from(2);
     };
-    match arguments.next().map_or_else(|| variants(ifindex), |path| compare(ifindex, &path)) {
+    let outcome = match arguments.next().as_deref() {
+        None => variants(ifindex),
+        Some("--stages") => stages(ifindex, &Vec::from_iter(arguments)),
+        Some(path) => compare(ifindex, path),
+    };
+    match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
@@ -30,25 +39,13 @@ fn main() -> ExitCode {
 
 fn variants(ifindex: u32) -> Result<bool> {
     let budget = AGILIO_CX.limits.instructions;
-    // Constants with no short encoding, so that no deployment's program is longer.
-    let secrets = Secrets { tag: 0x9e37_79b9, hash_key: [0x9e37_79b9; _] };
     let (mut refused, mut largest, mut with_monitor) = (0, 0, 0);
     println!("{:64}{:>9}{:>8}  of {budget} instructions", "stages", "estimate", "driver");
     for firmware in Firmware::variants() {
-        let report = firmware.check(&AGILIO_CX)?;
-        let loaded = firmware.load(&secrets, &AGILIO_CX, ifindex);
-        let (name, estimate) = (firmware.to_string(), report.instructions);
-        match (loaded, report.violations.first()) {
-            (Ok(loaded), None) => {
-                let used = loaded.programs[0].translated_bytes / 8;
-                let record = if firmware.monitors() { &mut with_monitor } else { &mut largest };
-                *record = used.max(*record);
-                println!("{name:64}{estimate:9}{used:8}  {}%", (100 * used).div_ceil(budget));
-            }
-            (driver, checker) => {
-                refused += 1;
-                println!("{name:64}REFUSED: driver: {:?}; checker: {checker:?}", driver.err());
-            }
+        let record = if firmware.monitors() { &mut with_monitor } else { &mut largest };
+        match judge(&firmware.to_string(), firmware, OBJECT, ifindex)? {
+            Some(used) => *record = used.max(*record),
+            None => refused += 1,
         }
     }
     let free = 100 * (budget - largest.min(budget)) / budget;
@@ -61,10 +58,46 @@ fn variants(ifindex: u32) -> Result<bool> {
     Ok(refused == 0 && free >= MIN_FREE_PERCENT)
 }
 
+fn stages(ifindex: u32, paths: &[String]) -> Result<bool> {
+    let objects: Vec<_> = paths.iter().map(|path| read(path)).collect::<Result<_>>()?;
+    let each = (0..paths.len()).map(|index| index..index + 1);
+    let mut all_fit = !paths.is_empty();
+    for chosen in each.chain((paths.len() > 1).then_some(0..paths.len())) {
+        let custom = chosen.clone().map(|_| Slot { serial: 1, bit: 1 << 31 }).collect();
+        let firmware =
+            Firmware { hash: true, count: true, queues: 63, custom, ..Default::default() };
+        let object = link_stages(&[OBJECT], objects[chosen.clone()].iter().map(Vec::as_slice))?;
+        let name = format!("built-in + {}", paths[chosen].join(" + "));
+        all_fit &= judge(&name, firmware, &object, ifindex)?.is_some();
+    }
+    Ok(all_fit)
+}
+
+/// Prints a row, and returns the driver's count if both the driver and the checker accept.
+fn judge(name: &str, firmware: Firmware, object: &[u8], ifindex: u32) -> Result<Option<u32>> {
+    let Report { instructions: estimate, violations, .. } =
+        firmware.check_in(object, &AGILIO_CX)?;
+    match (firmware.load(object, &SECRETS, &AGILIO_CX, ifindex), violations.first()) {
+        (Ok(loaded), None) => {
+            let used = loaded.programs[0].translated_bytes / 8;
+            let share = (100 * used).div_ceil(AGILIO_CX.limits.instructions);
+            println!("{name:64}{estimate:9}{used:8}  {share}%");
+            Ok(Some(used))
+        }
+        (driver, checker) => {
+            println!("{name:64}REFUSED: driver: {:?}; checker: {checker:?}", driver.err());
+            Ok(None)
+        }
+    }
+}
+
+fn read(path: &str) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|cause| Error::System { action: "read the object", cause })
+}
+
 /// A line for each program, with tabs between its name and the two answers.
 fn compare(ifindex: u32, path: &str) -> Result<bool> {
-    let object =
-        fs::read(path).map_err(|cause| Error::System { action: "read the object", cause })?;
+    let object = read(path)?;
     for name in shunt_loader::program_names(&object)? {
         let Report { violations, maps, .. } = check(&object, &name, &AGILIO_CX)?;
         let checker = if violations.is_empty() { "accepts".into() } else { violations.join("; ") };

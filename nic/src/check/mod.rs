@@ -7,6 +7,7 @@ mod cost;
 mod instruction;
 mod object;
 mod rules;
+mod source;
 mod state;
 mod value;
 mod walk;
@@ -29,6 +30,9 @@ pub struct Report {
     pub stack_bytes: u32,
     /// The maps that live code uses. No other may be made on the card.
     pub maps: Vec<String>,
+    /// Those of them that it may change.
+    pub written_maps: Vec<String>,
+    pub writes_packet: bool,
 }
 
 /// Checks the XDP program `name` in the ELF file `object`, whose knobs have been set.
@@ -53,8 +57,17 @@ pub fn check(object: &[u8], name: &str, profile: &Profile) -> Result<Report> {
         }
     }
     let maps = used().map(|map| map.name.clone()).collect();
-    let violations = found.violations.into_iter().chain(violations).collect();
-    Ok(Report { violations, instructions, stack_bytes: found.stack_bytes, maps })
+    let written = found.written_maps.intersection(&found.maps);
+    let in_code =
+        found.violations.iter().map(|(what, &at)| format!("{what} ({})", code.describe(at)));
+    Ok(Report {
+        violations: in_code.chain(violations).collect(),
+        instructions,
+        stack_bytes: found.stack_bytes,
+        maps,
+        written_maps: written.map(|&index| code.maps[index].name.clone()).collect(),
+        writes_packet: found.writes_packet,
+    })
 }
 
 fn map_violation(map: &MapDefinition, limits: &Limits) -> Option<String> {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
+use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolKind};
 use shunt_loader::{Error, MapDefinition, Result};
 
 use super::instruction::{Instruction, LD_IMM64};
+use super::source;
 
 /// What a relocated instruction refers to.
 #[derive(Debug, Clone, Copy)]
@@ -22,9 +23,21 @@ pub struct Code {
     pub entry: usize,
     pub references: BTreeMap<usize, Reference>,
     pub maps: Vec<MapDefinition>,
+    /// Each function's name, and each line of source, by its first instruction.
+    functions: BTreeMap<usize, String>,
+    lines: BTreeMap<usize, String>,
 }
 
 impl Code {
+    /// Counted from the start of its function, as llvm-objdump does for an object that has one.
+    pub fn describe(&self, at: usize) -> String {
+        let Some((&start, function)) = self.functions.range(..=at).next_back() else {
+            return format!("instruction {at}");
+        };
+        let line = self.lines.range(start..=at).next_back().map(|(_, line)| format!(", {line}"));
+        format!("instruction {} of {function}{}", at - start, line.unwrap_or_default())
+    }
+
     pub fn read(bytes: &[u8], name: &str) -> Result<Self> {
         let bad = |error: object::Error| Error::Object(error.to_string());
         let file = object::File::parse(bytes).map_err(bad)?;
@@ -69,6 +82,15 @@ impl Code {
         }
         let entry = file.symbol_by_name(name).as_ref().and_then(place);
         let entry = entry.ok_or_else(|| Error::Object(format!("it has no program {name}")))?;
-        Ok(Self { instructions, entry, references, maps })
+        let functions = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
+        let functions = functions
+            .filter_map(|symbol| Some((place(&symbol)?, symbol.name().ok()?.into())))
+            .collect();
+        let text = file.section_by_name(".text").and_then(|text| starts.get(&text.index().0));
+        let lines = source::lines(&file).unwrap_or_default().into_iter();
+        let lines = lines
+            .filter_map(|(byte, line)| Some((text? + byte / Instruction::SIZE, line)))
+            .collect();
+        Ok(Self { instructions, entry, references, maps, functions, lines })
     }
 }

@@ -10,6 +10,18 @@ const DATA_END: i16 = 4;
 const RX_QUEUE_INDEX: i16 = 16;
 
 pub const MAP_LOOKUP: i32 = 1;
+pub const REDIRECT_MAP: i32 = 51;
+/// Those that a stage is likely to want.
+const HELPER_NAMES: [(i32, &str); 8] = [
+    (2, "bpf_map_update_elem"),
+    (3, "bpf_map_delete_elem"),
+    (5, "bpf_ktime_get_ns"),
+    (6, "bpf_trace_printk"),
+    (8, "bpf_get_smp_processor_id"),
+    (REDIRECT_MAP, "bpf_redirect_map"),
+    (118, "bpf_jiffies64"),
+    (160, "bpf_ktime_get_coarse_ns"),
+];
 const HELPERS: [(i32, Capability); 4] = [
     (MAP_LOOKUP, Capability::MapLookup),
     (7, Capability::Random),
@@ -72,7 +84,9 @@ pub fn arithmetic(instruction: Instruction, left: Value, right: Value) -> Rule {
 pub fn helper(number: i32, key: Value, profile: &Profile) -> Rule {
     let offered =
         HELPERS.iter().any(|(known, needs)| *known == number && profile.offers.contains(needs));
-    require(offered, &format!("calls helper {number}, which the card lacks"))?;
+    let name = HELPER_NAMES.iter().find(|named| named.0 == number);
+    let name = name.map(|named| format!(" ({})", named.1)).unwrap_or_default();
+    require(offered, &format!("calls helper {number}{name}, which the card lacks"))?;
     let on_stack = matches!(key, Value::Stack { offset: Some(offset), .. } if offset % 4 == 0);
     require(number != MAP_LOOKUP || on_stack, "has a map key that is not aligned on the stack")
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cost::cost;
 use super::instruction::*;
 use super::object::{Code, Reference};
-use super::rules::{self, MAP_LOOKUP, Rule};
+use super::rules::{self, MAP_LOOKUP, REDIRECT_MAP, Rule};
 use super::state::State;
 use super::value::{ANY, Value};
 use crate::Profile;
@@ -18,10 +18,13 @@ const CALLEE_SAVES: u32 = 36;
 
 #[derive(Default)]
 pub struct Findings {
-    pub violations: BTreeSet<String>,
+    /// Each with the first instruction that has it.
+    pub violations: BTreeMap<String, usize>,
     /// Of each live instruction.
     pub costs: BTreeMap<usize, u32>,
     pub maps: BTreeSet<usize>,
+    pub written_maps: BTreeSet<usize>,
+    pub writes_packet: bool,
     pub stack_bytes: u32,
 }
 
@@ -32,6 +35,7 @@ struct Walk<'a> {
     code: &'a Code,
     profile: &'a Profile,
     found: Findings,
+    at: usize,
     states: BTreeMap<Place, State>,
     pending: BTreeSet<Place>,
     /// The deepest byte used in the innermost frame of each chain of calls.
@@ -42,7 +46,7 @@ struct Walk<'a> {
 
 pub fn walk(code: &Code, profile: &Profile) -> Findings {
     let (found, states, pending, depths, word_uses) = Default::default();
-    let mut walk = Walk { code, profile, found, states, pending, depths, word_uses };
+    let mut walk = Walk { code, profile, found, at: 0, states, pending, depths, word_uses };
     walk.reach((Vec::new(), code.entry), State::at_entry());
     while let Some(place) = walk.pending.pop_first() {
         let state = walk.states[&place].clone();
@@ -70,10 +74,13 @@ impl Walk<'_> {
     }
 
     fn apply(&mut self, rule: Rule) {
-        self.found.violations.extend(rule.err());
+        if let Err(violation) = rule {
+            self.found.violations.entry(violation).or_insert(self.at);
+        }
     }
 
     fn step(&mut self, (mut calls, at): Place, mut state: State) {
+        self.at = at;
         let Some(&instruction) = self.code.instructions.get(at) else {
             return self.apply(Err("jumps out of its code".into()));
         };
@@ -158,6 +165,11 @@ impl Walk<'_> {
     fn call_helper(&mut self, state: &mut State, number: i32) {
         let [_, first, second, ..] = state.frame.registers;
         self.apply(rules::helper(number, second, self.profile));
+        if let Value::Map(map) = first
+            && ![MAP_LOOKUP, REDIRECT_MAP].contains(&number)
+        {
+            self.found.written_maps.insert(map);
+        }
         state.returned(match first {
             Value::Map(map) if number == MAP_LOOKUP => Value::MapEntry { map, offset: Some(0) },
             _ => ANY,
@@ -176,6 +188,16 @@ impl Walk<'_> {
         self.apply(rules::access(instruction, pointer, self.profile));
         let (loads, bytes) = (instruction.class() == LDX, instruction.bytes());
         let at = |offset: i64| offset.saturating_add(instruction.offset.into());
+        match pointer {
+            _ if loads => {}
+            Value::Context | Value::Stack { .. } => {}
+            Value::MapEntry { map, .. } => _ = self.found.written_maps.insert(map),
+            Value::Mixed => {
+                self.found.written_maps.extend(0..self.code.maps.len());
+                self.found.writes_packet = true;
+            }
+            _ => self.found.writes_packet = true,
+        }
         match pointer {
             Value::Context => return Value::Packet,
             Value::Stack { frame, offset: Some(offset) } => {
