@@ -110,3 +110,9 @@ def test_server_benchmark_measures_every_scenario(tmp_path):
     assert [row["busy_polling"]["median"] > 0 for row in primes["by_bound"]] == [True]
     assert [row["latency_microseconds"]["median"] > 0 for row in primes["by_load"]] == [True] * 2
     assert [row["connections"] for row in idle["rows"] if row["megabytes"] > 0] == [0, 300]
+
+
+def test_stage_benchmark_measures_every_position_and_shipped_stage(tmp_path):
+    rows = measured(tmp_path, "stages --rounds 1 --milliseconds 20")
+    assert [row["stage"] for row in rows][2:4] == ["empty, at end", "acl"]
+    assert all(abs(row["percent"]["median"]) < 100 for row in rows)

@@ -17,6 +17,7 @@ mod rig;
 mod router;
 mod scenarios;
 mod server;
+mod stages;
 mod summary;
 mod traffic;
 mod usage;
@@ -48,6 +49,8 @@ enum Command {
     Server(server::Settings),
     #[command(hide = true)]
     ServePrimes(server::handler::Settings),
+    /// Measure what custom stages cost
+    Stages(stages::Settings),
     /// Measure how much of the host's work a NIC takes over
     Offload(offload::Settings),
     /// Measure the daemon's start, memory and idle load with a full routing table
@@ -81,6 +84,7 @@ fn run(command: Command) -> Result<()> {
         Command::ServePrimes(settings) => server::handler::serve(&settings),
         Command::Footprint(settings) => footprint::run(&settings),
         Command::Offload(settings) => offload::run(&settings),
+        Command::Stages(settings) => stages::run(&settings),
         Command::Demo => demo::run(),
     }
 }
