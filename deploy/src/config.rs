@@ -6,11 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use shunt_host::placement::{Hook, Offload};
+use shunt_host::stages::NewStage;
 use shunt_monitor::{Place, Settings, apps};
+use shunt_p4::text::decode;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::text::{decode, read_rules};
+use crate::stage_source::StageSource;
+use crate::text::read_lines;
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,6 +24,7 @@ pub struct Config {
     pub hook: Hook,
     pub monitor: Option<Settings>,
     pub middlebox: shunt_middlebox::Settings,
+    stage: Vec<StageSource>,
 }
 
 impl Config {
@@ -35,8 +39,23 @@ impl Config {
         }
         let rules =
             config.middlebox.rules.as_ref().map(|rules| path.with_file_name("").join(rules));
-        config.middlebox.file = rules.as_deref().map(read_rules).transpose()?;
+        config.middlebox.file = rules.as_deref().map(read_lines).transpose()?;
         Ok(config)
+    }
+
+    /// `path` is where these settings were read from.
+    pub fn compile_stages(&self, path: &Path) -> Result<Vec<NewStage>> {
+        let mut stages = Vec::<NewStage>::new();
+        for (number, source) in (1..).zip(&self.stage) {
+            let place = format!("[[stage]] {number} of {}", path.display());
+            let stage =
+                source.compile_and_check(&path.with_file_name("")).context(place.clone())?;
+            if stages.iter().any(|earlier| earlier.name == stage.name) {
+                bail!("{place}: an earlier one is called {} too; give one a `name`", stage.name);
+            }
+            stages.push(stage);
+        }
+        Ok(stages)
     }
 
     /// For a file that is given for its `[monitor]` alone.

@@ -7,6 +7,7 @@ mod control;
 mod daemon;
 mod output;
 mod packet;
+mod stage_source;
 mod text;
 
 use std::process::ExitCode;
@@ -26,6 +27,7 @@ fn main() -> ExitCode {
         Command::Monitor(arguments) => commands::monitor(arguments),
         Command::Replay(arguments) => commands::replay(arguments),
         Command::Rule { words, format } => commands::rule(&words, format),
+        Command::Stage(arguments) => commands::stage(arguments),
         Command::Serve(arguments) => commands::serve(&arguments),
         Command::Stop { format } => commands::stop(format),
         Command::Doctor { format } => commands::doctor(format),

@@ -16,7 +16,11 @@ pub fn report<T: Serialize>(
 ) -> Result<()> {
     let lines =
         if format.json { vec![serde_json::to_string_pretty(value)?] } else { describe(value) };
-    let text: String = lines.iter().map(|line| printable(line) + "\n").collect();
+    print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+}
+
+/// For text that is known to be safe for a terminal.
+pub fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
@@ -73,6 +77,10 @@ pub fn grouped(number: u64) -> String {
     let digits = number.to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     groups.collect::<Vec<_>>().join(",")
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count as u64), if count == 1 { "" } else { "s" })
 }
 
 /// `lead` and the obstacle, and under it the remedy.

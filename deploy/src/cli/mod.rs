@@ -2,6 +2,7 @@
 
 pub mod monitor;
 pub mod serve;
+pub mod stage;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -9,8 +10,8 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use shunt_host::Options;
 use shunt_host::placement::{Hook, Offload};
+use shunt_host::{Options, runtime};
 use shunt_nic::{PROFILES, Profile};
 
 use crate::config::Config;
@@ -101,6 +102,8 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Add your own processing in P4 or C, on the NIC where it fits
+    Stage(stage::Stage),
     /// Serve a folder by HTTP over AF_XDP, with or without a daemon
     ///
     /// It takes only its own port from Linux. Ctrl-C ends it, and prints its counts.
@@ -147,6 +150,7 @@ pub struct Setup {
 impl Setup {
     pub fn options(&self) -> anyhow::Result<Options> {
         let file = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let stages = self.config.as_deref().map(|path| file.compile_stages(path)).transpose()?;
         let mut monitor = file.monitor;
         if !self.mirror.is_empty() {
             monitor.get_or_insert_default().mirror.clone_from(&self.mirror);
@@ -158,6 +162,8 @@ impl Setup {
             monitor,
             middlebox: file.middlebox,
             rule_journal: Some(crate::control::journal_path()?),
+            stages: stages.unwrap_or_default(),
+            stage_file: Some(runtime::path(runtime::STAGES)?),
             interfaces: if self.interfaces.is_empty() {
                 file.interfaces
             } else {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use shunt_host::firewall::Ruling;
 use shunt_host::graph::Obstacle;
 use shunt_host::placement::{Attach, Hook};
-use shunt_host::{Engine, Options, Plan, Reason, SlowRule, Status, Trace};
+use shunt_host::{Engine, Options, Plan, Reason, SlowRule, Status, Trace, runtime};
 
 use crate::cli::Format;
 use crate::control::{Client, Request, journal_path};
@@ -17,6 +17,7 @@ pub fn explain(words: &[String], hook: Hook, format: Format) -> Result<()> {
     let options = Options {
         hook,
         rule_journal: Some(journal_path()?),
+        stage_file: Some(runtime::path(runtime::STAGES)?),
         is_rehearsal: true,
         ..Default::default()
     };
@@ -157,12 +158,14 @@ struct Way {
     dropped: bool,
     /// By the monitor, as a mirror port's or as telemetry.
     consumed: bool,
-    /// It goes to a server on AF_XDP.
+    /// It goes to a server, or from a custom stage to a program, on AF_XDP.
     served: bool,
     /// What ended its way through each base chain, in order.
     rules: Vec<Ruling>,
     /// The middlebox's rules that applied, before any of those.
     middlebox: Vec<Applied>,
+    /// The custom stages on its interface, which may have had a part in all this.
+    stages: Vec<String>,
     /// In hexadecimal, as it leaves or as Linux gets it.
     frame: String,
     /// What in the configuration can be behind `reason`.
@@ -187,6 +190,9 @@ impl Way {
                 (engine.trace(&ingress, |to, from| packet.frame(to, from))?, engine.plan().clone())
             }
         };
+        let port = plan.interfaces.iter().filter(|interface| interface.name == ingress);
+        let stages =
+            port.flat_map(|port| &port.stages).filter_map(|placed| placed.name.clone()).collect();
         let mut obstacles = locate(plan);
         // The walk has then named the very rule.
         let by_rule = trace.rules.last().is_some_and(|ruling| ruling.because.is_some());
@@ -210,6 +216,7 @@ impl Way {
                 .into_iter()
                 .map(|(number, rule)| Applied { number, rule })
                 .collect(),
+            stages,
             frame: hex::encode(trace.frame),
             obstacles,
         })
@@ -217,6 +224,9 @@ impl Way {
 
     fn describe(&self) -> Vec<String> {
         let mut lines = self.verdict();
+        if !self.stages.is_empty() {
+            lines.push(format!("  custom stages on its way: {}", self.stages.join(", ")));
+        }
         lines.extend(
             self.middlebox
                 .iter()
@@ -227,6 +237,9 @@ impl Way {
     }
 
     fn verdict(&self) -> Vec<String> {
+        if self.served && !self.stages.is_empty() {
+            return vec!["goes to a program on AF_XDP".into()];
+        }
         if self.served {
             return vec![
                 "goes to a server on AF_XDP, which applies its filter and the input rules".into(),
@@ -239,8 +252,11 @@ impl Way {
             return vec!["is dropped on the fast path".into()];
         }
         if let Some(reason) = self.reason {
-            let state =
-                if self.middlebox.is_empty() { "untouched" } else { "as the middlebox leaves it" };
+            let state = match (self.stages.is_empty(), self.middlebox.is_empty()) {
+                (true, true) => "untouched",
+                (true, false) => "as the middlebox leaves it",
+                (false, _) => "with any changes by custom stages",
+            };
             let verdict = format!("goes to Linux {state} ({reason}): {}", reason.meaning());
             return [verdict]
                 .into_iter()

@@ -9,6 +9,7 @@ mod plan;
 mod replay;
 mod rule;
 mod serve;
+mod stage;
 mod status;
 mod stop;
 
@@ -23,6 +24,7 @@ pub use plan::plan;
 pub use replay::replay;
 pub use rule::rule;
 pub use serve::serve;
+pub use stage::stage;
 pub use status::status;
 pub use stop::stop;
 
@@ -45,7 +47,7 @@ fn daemon() -> Result<Client> {
         names => bail!(Error::remediable(
             format!(
                 "{problem}; its programs are still on {}, and once their lease has ended pass to \
-                 Linux all that no middlebox rule drops",
+                 Linux all that no middlebox rule or custom stage drops",
                 names.join(", ")
             ),
             "shunt run to take them over, or shunt stop to remove them",

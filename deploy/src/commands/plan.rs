@@ -55,11 +55,7 @@ fn stages(interface: &InterfacePlan) -> Vec<String> {
             Place::Linux => "Linux",
         };
         let cost = placed.instructions.map(|count| format!(" (about {count} instructions)"));
-        [
-            placed.stage.name().into(),
-            place.into(),
-            placed.reason.clone() + &cost.unwrap_or_default(),
-        ]
+        [placed.label().into(), place.into(), placed.reason.clone() + &cost.unwrap_or_default()]
     });
     table("  ", &[], &rows.collect::<Vec<_>>())
 }

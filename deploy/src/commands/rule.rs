@@ -9,8 +9,8 @@ use shunt_middlebox::{Change, Connections, Counters, Listing, TableRow, Tuple};
 
 use crate::cli::{Format, Usage};
 use crate::control::{Request, RuleRequest};
-use crate::output::{grouped, report, table, warn};
-use crate::text::read_rules;
+use crate::output::{counted, grouped, report, table, warn};
+use crate::text::read_lines;
 
 pub fn rule(words: &[String], format: Format) -> Result<()> {
     let line = words.join(" ");
@@ -36,7 +36,7 @@ pub fn rule(words: &[String], format: Format) -> Result<()> {
                 describe_connections,
             );
         }
-        Command::Load(ref path) => Change::Load(read_rules(Path::new(path))?),
+        Command::Load(ref path) => Change::Load(read_lines(Path::new(path))?),
         _ => Change::Command(line),
     };
     let summary: RuleSummary = ask(RuleRequest::Change(change))?;
@@ -51,10 +51,6 @@ pub fn rule(words: &[String], format: Format) -> Result<()> {
 
 fn ask<T: serde::de::DeserializeOwned>(request: RuleRequest) -> Result<T> {
     super::daemon()?.call(Request::Rule(request))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count as u64), if count == 1 { "" } else { "s" })
 }
 
 fn enabled<'a>(names: impl IntoIterator<Item = &'a String>) -> String {

@@ -49,7 +49,7 @@ fn interface_row(interface: &InterfaceStatus) -> [String; 7] {
         }));
     reasons.extend(
         (interface.served > 0)
-            .then(|| format!("({} of the fast went to a server)", grouped(interface.served))),
+            .then(|| format!("({} of the fast went to AF_XDP)", grouped(interface.served))),
     );
     let (fast, slow) = (grouped(interface.fast), grouped(interface.slow));
     [

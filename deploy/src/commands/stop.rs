@@ -34,7 +34,7 @@ pub fn stop(format: Format) -> Result<()> {
         thread::sleep(Duration::from_millis(10));
     };
     stopped.detached.extend(shunt_host::remove_leftovers()?);
-    runtime.forget_rules()?;
+    runtime.forget_additions()?;
 
     report(format, &stopped, |stopped| {
         let daemon =

@@ -38,7 +38,7 @@ impl Client {
             Request::Sync | Request::Plan | Request::Counters | Request::Monitor(_) => {
                 Duration::from_secs(30)
             }
-            Request::Rule(_) => Duration::from_secs(60),
+            Request::Rule(_) | Request::Stage(_) => Duration::from_secs(60),
             Request::Stop => Duration::from_secs(5),
             _ => Duration::from_secs(10),
         };

@@ -5,9 +5,11 @@ mod runtime;
 mod server;
 
 use serde::{Deserialize, Serialize};
+use shunt_host::stages::NewStage;
 use shunt_monitor::apps::AppSettings;
 use shunt_monitor::policy::Policy;
 use shunt_monitor::{Interval, Settings};
+use shunt_p4::TableChange;
 
 pub use client::Client;
 pub use runtime::{Runtime, journal_path};
@@ -27,6 +29,7 @@ pub enum Request {
     Counters,
     Monitor(MonitorRequest),
     Rule(RuleRequest),
+    Stage(StageRequest),
     Trace(Packet),
     Stop,
 }
@@ -39,6 +42,17 @@ pub enum RuleRequest {
     Save,
     Tables { verbose: bool },
     Connections { verbose: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StageRequest {
+    Add { stage: Box<NewStage>, verbose: bool },
+    Remove(String),
+    List,
+    Counters(Option<String>),
+    Change { stage: String, changes: Vec<TableChange> },
+    Tables { stage: String, table: Option<String> },
 }
 
 /// All but `Watch` and `Rows` are answered with the monitor's state.

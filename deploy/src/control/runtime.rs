@@ -1,4 +1,4 @@
-//! The lock, the socket and the middlebox's rules of one network namespace.
+//! The lock, the socket, the middlebox's rules and the custom stages of one network namespace.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
-use shunt_host::runtime::{self, DIRECTORY, JOURNAL, SOCKET};
+use shunt_host::runtime::{self, DIRECTORY, JOURNAL, SOCKET, STAGES};
 
 /// Whoever has this may change shunt's programs in the namespace.
 pub struct Runtime {
@@ -25,12 +25,15 @@ impl Runtime {
         Ok(lock.map(|lock| Self { _lock: lock, socket }))
     }
 
-    pub fn forget_rules(&self) -> Result<()> {
-        let journal = self.socket.with_extension(JOURNAL);
-        match fs::remove_file(&journal) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            other => other.with_context(|| format!("cannot remove {}", journal.display())),
-        }
+    /// Removes the middlebox's rules and the custom stages, which the next daemon would take over.
+    pub fn forget_additions(&self) -> Result<()> {
+        [JOURNAL, STAGES].into_iter().try_for_each(|extension| {
+            let file = self.socket.with_extension(extension);
+            match fs::remove_file(&file) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                other => other.with_context(|| format!("cannot remove {}", file.display())),
+            }
+        })
     }
 
     pub fn listen(&self) -> Result<UnixListener> {

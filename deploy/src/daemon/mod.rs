@@ -3,6 +3,7 @@
 mod alert_hook;
 mod newsroom;
 mod rules;
+mod stages;
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use shunt_host::placement::{Attach, Place};
+use shunt_host::stages::StageReport;
 use shunt_host::{Engine, Error, Options, Plan, probe};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
@@ -50,11 +52,11 @@ pub fn run(options: Options) -> Result<()> {
 
     match daemon.serve()? {
         Ending::Leave => info!(
-            "Linux forwards everything; `shunt stop` removes the programs and any middlebox rules"
+            "Linux forwards everything; `shunt stop` removes the programs, with any middlebox rules and custom stages"
         ),
         Ending::Remove(caller) => {
             let removed = shunt_host::remove_leftovers().map_err(anyhow::Error::from);
-            let removed = removed.and_then(|names| runtime.forget_rules().and(Ok(names)));
+            let removed = removed.and_then(|names| runtime.forget_additions().and(Ok(names)));
             drop(runtime);
             if let Some(replying) = caller.and_then(|caller| caller.reply(removed.as_ref())) {
                 // The reply must be out before the process ends.
@@ -117,6 +119,10 @@ impl Daemon {
                     rules::serve(engine, request, call);
                     continue;
                 }
+                Request::Stage(request) => {
+                    stages::serve(engine, request, call);
+                    continue;
+                }
                 Request::Trace(packet) => {
                     call.reply(engine.trace(&packet.interface, |to, from| packet.frame(to, from)))
                 }
@@ -143,6 +149,9 @@ impl Daemon {
         state.extend(
             refusal.map(|why| (Level::WARN, format!("some ports run no application: {why}"))),
         );
+        for StageReport { name, warnings, .. } in self.engine.list_stages() {
+            state.extend(warnings.iter().map(|why| (Level::WARN, format!("stage {name}: {why}"))));
+        }
         if state == self.said {
             return;
         }
@@ -172,8 +181,7 @@ fn describe(plan: &Plan, named: bool) -> Vec<(Level, String)> {
         let Some(hook) = interface.attach.hook() else { continue };
         let hook = hook.to_string().to_uppercase();
         let at = |place| interface.stages.iter().filter(move |placed| placed.place == place);
-        let running: Vec<_> =
-            at(Place::Nic).chain(at(Place::Host)).map(|p| p.stage.name()).collect();
+        let running: Vec<_> = at(Place::Nic).chain(at(Place::Host)).map(|p| p.label()).collect();
         let offload = interface.offload;
         lines.push((
             Level::INFO,
@@ -182,11 +190,11 @@ fn describe(plan: &Plan, named: bool) -> Vec<(Level, String)> {
         for moved in at(Place::Host).filter(|placed| interface.degraded.contains(&placed.stage)) {
             lines.push((
                 Level::WARN,
-                format!("{name}: {} runs on the host: {}", moved.stage.name(), moved.reason),
+                format!("{name}: {} runs on the host: {}", moved.label(), moved.reason),
             ));
         }
         for held in at(Place::Linux) {
-            let text = format!("{name}: {} stays with Linux: {}", held.stage.name(), held.reason);
+            let text = format!("{name}: {} stays with Linux: {}", held.label(), held.reason);
             lines.push((Level::INFO, text));
         }
         for obstacle in &interface.egress {
