@@ -65,11 +65,9 @@ guests: test-tools
 	@scripts/build_nfp_shim.py
 
 # After a change to p4/stages/ or to the bridge. Needs p4c-ebpf.
-p4-generate:
-	cargo build --release --locked -p shunt-p4 --example generate
-	for name in $(basename $(notdir $(shell grep -lw 'main;' p4/stages/*.p4))); do \
-		target/release/examples/generate p4/stages/$$name.p4 > target/generated.c && \
-		mv target/generated.c p4/generated/$$name.c || exit 1; \
+p4-generate: all
+	for name in $(basename $(notdir $(shell grep -l 'main;' p4/stages/*.p4))); do \
+		target/release/shunt stage build p4/stages/$$name.p4 -o p4/generated/$$name.c || exit 1; \
 	done
 
 test-tools:

@@ -113,9 +113,9 @@ SHUNT_STAGE(p4_packet)
 			.ebpf_valid = 0
 		},
 	};
-	u64 p4_at_headers_ipv4 = 0;
-	u64 p4_at_headers_ipv6 = 0;
-	u64 p4_at_headers_ports = 0;
+	u64 p4_at_headers_ipv4 = P4_NOWHERE;
+	u64 p4_at_headers_ipv6 = P4_NOWHERE;
+	u64 p4_at_headers_ports = P4_NOWHERE;
 	struct p4_xdp_input input = {shunt_ingress(p4_packet)};
 	struct p4_xdp_output output = {};
 	goto start;
@@ -274,11 +274,11 @@ SHUNT_STAGE(p4_packet)
 	}
 	if (output.output_action != XDP_PASS) return SHUNT_DROP;
 	if (headers.ipv4.ebpf_valid && P4_REACH(p4_at_headers_ipv4, 20)) {
-		p4_is_changed |= p4_store(p4_header, 8, 6, headers.ipv4.dscp);
-		p4_is_changed |= p4_store(p4_header, 80, 16, headers.ipv4.checksum);
+		P4_STORE(headers.ipv4.dscp, 8, 6);
+		P4_STORE(headers.ipv4.checksum, 80, 16);
 	}
 	if (headers.ipv6.ebpf_valid && P4_REACH(p4_at_headers_ipv6, 40)) {
-		p4_is_changed |= p4_store(p4_header, 4, 6, headers.ipv6.dscp);
+		P4_STORE(headers.ipv6.dscp, 4, 6);
 	}
 	return P4_VERDICT;
 }

@@ -48,12 +48,12 @@ typedef __s64 i64;
 	u64 p4_offset = 0;                                                                         \
 	void *p4_header;                                                                           \
 	int p4_verdict = SHUNT_PASS;                                                               \
-	bool p4_is_changed = false;                                                                \
+	u64 p4_changes = 0;                                                                        \
 	enum ebpf_errorCodes ebpf_errorCode;                                                       \
 	u32 ebpf_zero = 0
 
 #define P4_LENGTH ((u32)(p4_packet->end - p4_packet->data))
-#define P4_VERDICT (p4_verdict | (p4_is_changed ? SHUNT_CHANGED : 0))
+#define P4_VERDICT (p4_verdict | (p4_changes ? SHUNT_CHANGED : 0))
 
 /* Points p4_header at `bytes` of the frame, if it has them. */
 #define P4_REACH(offset, bytes)                                                                    \
@@ -68,6 +68,9 @@ typedef __s64 i64;
 	if (!P4_REACH(p4_offset, bytes))                                                           \
 	goto reject
 
+/* The start of a header that was not extracted. */
+#define P4_NOWHERE 0xffff
+
 #define P4_TAKE(start, bytes) (start = p4_offset, p4_offset += (bytes))
 
 #define P4_SKIP(bytes)                                                                             \
@@ -77,13 +80,21 @@ typedef __s64 i64;
 #define P4_RESIZE(surplus)                                                                         \
 	if (surplus && !shunt_move_front(p4_packet, surplus))                                      \
 		return SHUNT_DROP;                                                                 \
-	p4_is_changed = surplus;                                                                   \
+	p4_changes = surplus;                                                                      \
 	p4_offset = 0
 
-#define P4_APPEND(bytes)                                                                           \
-	if (!P4_REACH(p4_offset, bytes))                                                           \
+/* Sets a header's bytes aside, which takes far less stack than its fields would. */
+#define P4_KEEP(kept, start, bytes)                                                                \
+	u8 kept[bytes] __attribute__((aligned(4))) = {};                                           \
+	if (start != P4_NOWHERE && P4_REACH(start, bytes))                                         \
+		P4_LOAD_WIDE(kept, 0);                                                             \
+	asm volatile("" : : "r"(kept) : "memory")
+
+#define P4_APPEND(kept)                                                                            \
+	if (!P4_REACH(p4_offset, sizeof(kept)))                                                    \
 		return SHUNT_DROP;                                                                 \
-	p4_offset += (bytes)
+	p4_offset += sizeof(kept);                                                                 \
+	P4_STORE_WIDE(kept, 0)
 
 #define P4_SEEK(is_there, offset)                                                                  \
 	if (!(is_there))                                                                           \
@@ -140,8 +151,8 @@ static __always_inline u64 p4_load(const void *header, u32 bit, u32 width)
 	return p4_load_bytes(header + bit / 8, (end + 7) / 8) >> (-end % 8) & P4_ONES(width);
 }
 
-/* Returns whether that changed the frame. */
-static __always_inline bool p4_store(void *header, u32 bit, u32 width, u64 value)
+/* Returns the bits that changed. */
+static __always_inline u64 p4_store(void *header, u32 bit, u32 width, u64 value)
 {
 	u32 end = bit % 8 + width, bytes = (end + 7) / 8, shift = -end % 8;
 	u64 old = p4_load_bytes(header + bit / 8, bytes);
@@ -155,17 +166,29 @@ static __always_inline bool p4_store(void *header, u32 bit, u32 width, u64 value
 #define P4_LOAD_WIDE(field, byte)                                                                  \
 	__builtin_memcpy(field, __builtin_assume_aligned(p4_header + (byte), 4), sizeof(field))
 
-static __always_inline bool p4_store_wide(u8 *at, const u8 *field, u32 bytes)
-{
-	u32 difference = 0;
+/* The barrier keeps clang from saving up every difference on the stack. */
+#define P4_NOTE(difference)                                                                        \
+	({                                                                                         \
+		p4_changes |= (difference);                                                        \
+		asm volatile("" : "+r"(p4_changes));                                               \
+	})
 
-#pragma unroll
-	for (u32 i = 0; i < bytes; i++) {
-		difference |= at[i] ^ field[i];
-		at[i] = field[i];
-	}
-	return difference;
-}
+#define P4_STORE(value, bit, width) P4_NOTE(p4_store(p4_header, bit, width, value))
+
+#define P4_EXCHANGE(type, to, from)                                                                \
+	({                                                                                         \
+		P4_NOTE(*(type *)(to) ^ *(type *)(from));                                          \
+		*(type *)(to) = *(type *)(from);                                                   \
+	})
+
+#define P4_STORE_WIDE(field, byte)                                                                 \
+	({                                                                                         \
+		_Pragma("unroll") for (u32 p4_at = 0; p4_at + 4 <= sizeof(field); p4_at += 4)      \
+			P4_EXCHANGE(u32, p4_header + (byte) + p4_at, field + p4_at);               \
+		_Pragma("unroll") for (u32 p4_at = sizeof(field) & ~3; p4_at < sizeof(field);      \
+				       p4_at++)                                                    \
+			P4_EXCHANGE(u8, p4_header + (byte) + p4_at, field + p4_at);                \
+	})
 
 /* Tables and counters. */
 

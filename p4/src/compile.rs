@@ -79,8 +79,13 @@ fn language(file: &Path, bytes: &[u8]) -> Result<Language> {
 fn from_p4(file: &Path, bytes: &[u8]) -> Result<Compiled> {
     let bridge::Translation { c, warnings } = bridge::translate(file, &text::decode(bytes))?;
     // What clang would warn of is p4c's style, which the operator cannot change.
-    match from_text(&c, &["-w", "-ferror-limit=3"]) {
+    match from_text(&c, &["-w", "-ferror-limit=3", "-fno-caret-diagnostics"]) {
         Ok(output) => Ok(Compiled { object: output.object, warnings }),
+        Err(clang::Error::Refused(said)) if said.contains("stack limit") => Err(Error::compile(
+            file,
+            "it needs more than BPF's 512 bytes of stack; keep fewer fields in use at once, \
+             or split it into two stages",
+        )),
         Err(clang::Error::Refused(said)) => Err(Error::compile(
             file,
             format!("clang refuses the C that p4c-ebpf made of it:\n{said}"),
@@ -108,7 +113,7 @@ fn from_text(c: &str, flags: &[&str]) -> Result<clang::Output, clang::Error> {
     fs::write(&source, c)?;
     // The same source then gives the same object.
     let anonymous = format!("-fdebug-prefix-map={}=.", folder.path().display());
-    clang::compile(&source, &HEADERS, &[flags, &[&anonymous]].concat())
+    clang::compile(&source, &HEADERS, &[flags, &[&anonymous, "-fdebug-compilation-dir=."]].concat())
 }
 
 pub(crate) fn folder_of(file: &Path) -> &Path {

@@ -1,5 +1,7 @@
 //! Takes p4c-ebpf's XDP program apart, and puts it together as a stage.
 
+use regex_lite::escape;
+
 use super::p4c::Output;
 use super::program::{Program, Refusal, parameter};
 use super::text::{flatten, indent, pattern, replace};
@@ -28,6 +30,8 @@ pub fn assemble(
         return Err(Refusal::unfamiliar(&format!("`{}`", found.as_str())));
     }
 
+    check_action_numbers(&output.header, schema)?;
+
     let [second, third] = [1, 2].map(|place| parameter(program.control, place));
     let (inputs, ending) = match program.deparser {
         None => (format!("u8 {second} = false;\n"), format!("if (!{second}) return SHUNT_DROP;\n")),
@@ -46,6 +50,7 @@ pub fn assemble(
         false => ("", ""),
     };
     let code = arithmetic::mend(&format!("{states}{control}"), &output.lowered)?;
+    let code = validate_literals(code, program);
     let c = format!(
         "{types}{codes}\n{maps}{sockets}\nSHUNT_STAGE(p4_packet)\n{{\nP4_LOCALS;\n\
          {headers}{offsets}{inputs}{code}\n{ending}{to_socket}return P4_VERDICT;\n}}\n",
@@ -63,6 +68,29 @@ pub fn assemble(
          /* clang-format off */\n#include \"{RUNTIME}\"\n\n{c}\n{}",
         embed(schema)?
     ))
+}
+
+/// A header that is assigned `{…}` is valid, but C zeroes what a literal leaves out.
+fn validate_literals(c: String, program: Program<'_>) -> String {
+    let headers = program.root.list("objects").into_iter().filter(|it| it.kind() == "Type_Header");
+    headers.fold(c, |c, header| {
+        let start = format!("(struct {}){{", header.name());
+        c.replace(&start, &format!("{start}.ebpf_valid = true, "))
+    })
+}
+
+fn check_action_numbers(header: &str, schema: &Schema) -> Result<(), Refusal> {
+    for table in &schema.tables {
+        for action in table.actions.iter().filter(|action| action.id != 0) {
+            let [map, name] = [&table.map, &action.name.replace('.', "_")].map(|it| escape(it));
+            if !pattern(&format!(r"(?i)#define {map}_ACT__?{name} {}\n", action.id))
+                .is_match(header)
+            {
+                return Err(Refusal::unfamiliar(&format!("the action {}", action.name)));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The structs and the actions' numbers.

@@ -3,9 +3,10 @@
 
 use super::ir::Node;
 use super::program::Program;
-use super::text::{collapse, join, operand_end, rewrite};
+use super::text::{collapse, join, operand_end, replace, rewrite};
 
-fn is_odd(bits: u32) -> bool {
+/// Whether C has no type of just that width.
+pub fn is_odd(bits: u32) -> bool {
     bits < 64 && ![8, 16, 32].contains(&bits)
 }
 
@@ -22,8 +23,7 @@ fn goes_wrong(node: &Node<'_>) -> bool {
 /// `lowered` with a mask in each such cast, unless the program needs none.
 pub fn mend(program: Program<'_>, lowered: &str) -> Option<String> {
     program.code().into_iter().find(goes_wrong)?;
-    // Or the front end would put the control's name before each a second time.
-    let mut lowered = lowered.replace(&format!("@name(\"{}.", program.control.name()), "@name(\"");
+    let mut lowered = restore_names(program, lowered);
     for alias in program.root.list("objects") {
         if let ("Type_Typedef" | "Type_Newtype", Some(bits)) = (alias.kind(), alias.bits()) {
             let sort = if alias.resolved().flag("isSigned") { "int" } else { "bit" };
@@ -42,4 +42,21 @@ pub fn mend(program: Program<'_>, lowered: &str) -> Option<String> {
         }
         None
     }))
+}
+
+/// Undoes the renaming that would not survive a second round.
+fn restore_names(program: Program<'_>, lowered: &str) -> String {
+    // The front end would put the control's name before each again,
+    let p4 = lowered.replace(&format!("@name(\"{}.", program.control.name()), "@name(\"");
+    // take its copies of NoAction for actions of the program's own,
+    let p4 = replace(&p4, r#".*@name\("\.NoAction"\) action \w+\(\) \{\s*\}"#, "");
+    let p4 = replace(&p4, r"\bNoAction_\d+\b", "NoAction");
+    // and declare a parameter under one name but use it under the other.
+    let (before, controls) = p4.split_at(p4.find("\ncontrol ").unwrap_or(0));
+    let actions = program.control.list("controlLocals").into_iter();
+    let parameters = actions.flat_map(|action| action.list("parameters.parameters"));
+    let controls = parameters.fold(controls.to_owned(), |p4, it| {
+        replace(&p4, &format!(r"([^.\w]){}\b", it.name()), format!("${{1}}{}", it.external_name()))
+    });
+    format!("{before}{controls}")
 }

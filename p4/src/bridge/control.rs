@@ -16,6 +16,8 @@ pub fn mend(c: &str, program: Program<'_>) -> String {
     let own_name = format!(r"(^|[^.>\w]){}\b", escape(parameter(program.control, 0)));
     let c = replace(c, &own_name, format!("${{1}}{}", program.headers()));
     let c = replace(&c, r"(struct \w+) \*value = NULL;", "$1 p4_found, *value = NULL;");
+    // It also ends a case that has no statement, where P4 falls through.
+    let c = replace(&c, r"(case \w+:\n)break;\n", "$1");
     let search =
         r"(?s)struct \w+ head = \{0\};\n[^\n]*ELEM\((\w+)_prefixes.*?\n(if \(value == NULL\) \{)";
     let c = replace(&c, search, "value = P4_SEARCH($1, &key);\n$2");

@@ -1,12 +1,15 @@
 //! Writes the headers back. p4c-ebpf's own deparser garbles fields that cross a byte, skips emits
 //! under an `if`, and may always move the frame's start, which TC and the card cannot do.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
+
+use regex_lite::{Captures, escape};
 
 use super::ir::Node;
 use super::parser::{self, Span, check_wide, is_parsed_type, needs_two_parts, offset_of};
 use super::program::{Program, Refusal, parameter};
-use super::text::pattern;
+use super::text::{pattern, replace};
 
 struct Header {
     place: String,
@@ -23,17 +26,18 @@ pub fn write(
 ) -> Result<String, Refusal> {
     let mut headers = Vec::new();
     collect(program, deparser, deparser.get("body"), None, &mut headers)?;
+    keep_assigned_spans(&mut headers, states, control);
     let places: Vec<String> = headers.iter().map(|header| header.place.clone()).collect();
     let is_repeated = (1..places.len()).any(|at| places[..at].contains(&places[at]));
     if !is_repeated && !sets_validity(program, &places) && parser::takes_in_order(states, &places) {
-        return in_place(&headers, states, control);
+        return in_place(&headers, states);
     }
     if states.contains("P4_TO_") {
         let why = "after SHUNT_TO_NETWORK or SHUNT_TO_TRANSPORT the frame must keep its shape: \
             emit each extracted header once and in order, and neither add nor remove any";
         return Err(Refusal::at(r"\bSHUNT_TO_", why));
     }
-    anew(&headers)
+    anew(&headers, states)
 }
 
 /// `guard` is the header whose validity an enclosing `if` asked for.
@@ -66,7 +70,7 @@ fn collect(
             let place = emitted.place().filter(|place| guard.is_none_or(|guard| guard == place));
             let rest = place.as_ref().and_then(|place| place.strip_prefix(parameter(deparser, 0)));
             let place = format!("{}{}", program.headers(), rest.ok_or_else(refusal)?);
-            expand(place, emitted.get("type").resolved(), headers);
+            expand(place, emitted.type_of(), headers);
             Ok(())
         }
         _ => Err(refusal()),
@@ -79,9 +83,9 @@ fn expand(place: String, type_: Node<'_>, headers: &mut Vec<Header>) {
         "Type_Stack" => (0..type_.get("size").number().unwrap_or(0)).for_each(|at| {
             expand(format!("{place}[{at}]"), type_.get("elementType").resolved(), headers)
         }),
-        "Type_Struct" => fields.for_each(|it| {
-            expand(format!("{place}.{}", it.name()), it.get("type").resolved(), headers)
-        }),
+        "Type_Struct" => {
+            fields.for_each(|it| expand(format!("{place}.{}", it.name()), it.type_of(), headers))
+        }
         _ if is_parsed_type(type_.name()) => {}
         _ => {
             let (mut spans, mut bits) = (Vec::new(), 0);
@@ -103,8 +107,7 @@ fn sets_validity(program: Program<'_>, emitted: &[String]) -> bool {
         let target = |node: Node<'_>| {
             match node.kind() {
                 "AssignmentStatement" => Some(node.get("left")).filter(|left| {
-                    ["Type_Header", "Type_Stack", "Type_Struct"]
-                        .contains(&left.get("type").resolved().kind())
+                    ["Type_Header", "Type_Stack", "Type_Struct"].contains(&left.type_of().kind())
                 }),
                 _ => methods.contains(&node.text("method.member")).then(|| node.get("method.expr")),
             }
@@ -121,59 +124,65 @@ fn sets_validity(program: Program<'_>, emitted: &[String]) -> bool {
         || in_block(program.control, parameter(program.control, 0), &["setValid", "setInvalid"])
 }
 
-/// Stores only the fields that are assigned to, where their headers were found.
-fn in_place(headers: &[Header], states: &str, control: &str) -> Result<String, Refusal> {
-    let code = states.lines().filter(|line| !line.contains("p4_header")).chain(control.lines());
-    let (code, index) = (code.collect::<Vec<_>>().join("\n"), pattern(r"\\\[\d+\\\]"));
-    let is_assigned = |(field, ..): &&Span| {
-        let field = index.replace_all(&regex_lite::escape(field), r"\[.*\]").into_owned();
-        pattern(&format!(r"\b{field} = |&{field}\b")).is_match(&code)
+/// The other fields still have the bytes that the parser found.
+fn keep_assigned_spans(headers: &mut [Header], states: &str, control: &str) {
+    let extraction = r"(?:.*(?:p4_load|P4_LOAD_WIDE).*\n)+P4_TAKE";
+    let code = replace(states, extraction, "") + control;
+    let target = pattern(r"(\w+(?:\.\w+|\[.*?\])*) = |(?:memcpy\(&|P4_LOAD_WIDE\()([^,]+),");
+    let covers = |found: Captures<'_>| {
+        let place = escape(found.get(1).or(found.get(2)).map_or("", |place| place.as_str()));
+        // An index that is not a constant may be any.
+        let place = replace(&place, r"\\\[[^\]]*[a-zA-Z_][^\]]*\]", r"\[\d+\]");
+        format!(r"^{place}($|[.\[])")
     };
+    let targets: BTreeSet<String> = target.captures_iter(&code).map(covers).collect();
+    let targets: Vec<_> = targets.iter().map(|covered| pattern(covered)).collect();
+    for header in headers {
+        header.spans.retain(|(field, ..)| targets.iter().any(|target| target.is_match(field)));
+    }
+}
+
+/// Where the parser found `header`, if it can.
+fn start(header: &Header, states: &str) -> Option<String> {
+    Some(offset_of(&header.place)).filter(|offset| states.contains(&format!("({offset},")))
+}
+
+fn in_place(headers: &[Header], states: &str) -> Result<String, Refusal> {
     let mut c = String::new();
-    for Header { place, spans, bytes } in headers {
-        let (offset, stores) = (offset_of(place), store(spans.iter().filter(is_assigned))?);
-        if !stores.is_empty() && states.contains(&format!("({offset},")) {
-            _ = writeln!(
-                c,
-                "if ({place}.ebpf_valid && P4_REACH({offset}, {bytes})) {{\n{stores}}}"
-            );
+    for header @ Header { place, spans, bytes } in headers {
+        if let Some(start) = start(header, states).filter(|_| !spans.is_empty()) {
+            let is_there = format!("{place}.ebpf_valid && P4_REACH({start}, {bytes})");
+            _ = writeln!(c, "if ({is_there}) {{\n{}}}", store(spans)?);
         }
     }
     Ok(c)
 }
 
-/// Makes the room of what the parser took fit the valid headers, and stores all of them.
-fn anew(headers: &[Header]) -> Result<String, Refusal> {
-    let mut c = String::from("int p4_surplus = p4_offset;\n");
-    for Header { place, bytes, .. } in headers {
-        _ = writeln!(c, "if ({place}.ebpf_valid) p4_surplus -= {bytes};");
+/// Makes the room that the parser took fit the valid headers, and puts them into it.
+fn anew(headers: &[Header], states: &str) -> Result<String, Refusal> {
+    let (mut before, mut after) = (String::from("int p4_surplus = p4_offset;\n"), String::new());
+    for (at, header @ Header { place, spans, bytes }) in headers.iter().enumerate() {
+        let start = start(header, states).unwrap_or_else(|| "P4_NOWHERE".into());
+        let condition = format!("if ({place}.ebpf_valid)");
+        _ = writeln!(before, "P4_KEEP(p4_kept_{at}, {start}, {bytes});");
+        _ = writeln!(before, "{condition} p4_surplus -= {bytes};");
+        _ = writeln!(after, "{condition} {{\nP4_APPEND(p4_kept_{at});\n{}}}", store(spans)?);
     }
-    c += "P4_RESIZE(p4_surplus);\n";
-    for Header { place, spans, bytes } in headers {
-        _ = writeln!(
-            c,
-            "if ({place}.ebpf_valid) {{\nP4_APPEND({bytes});\n{}}}",
-            store(spans.iter())?
-        );
-    }
-    Ok(c)
+    Ok(format!("{before}P4_RESIZE(p4_surplus);\n{after}"))
 }
 
-fn store<'a>(spans: impl Iterator<Item = &'a Span>) -> Result<String, Refusal> {
+fn store(spans: &[Span]) -> Result<String, Refusal> {
     let mut c = String::new();
     for span @ (field, bit, width) in spans {
-        let part =
-            |bit, width, value: &str| format!("p4_store(p4_header, {bit}, {width}, {value})");
-        let stores = if *width > 64 {
+        _ = if *width > 64 {
             check_wide(span)?;
-            format!("p4_store_wide(p4_header + {}, {field}, {})", bit / 8, width / 8)
+            writeln!(c, "P4_STORE_WIDE({field}, {});", bit / 8)
         } else if needs_two_parts(span) {
-            let high = part(*bit, width - 8, &format!("{field} >> 8"));
-            format!("{high} | {}", part(bit + width - 8, 8, field))
+            _ = writeln!(c, "P4_STORE({field} >> 8, {bit}, {});", width - 8);
+            writeln!(c, "P4_STORE({field}, {}, 8);", bit + width - 8)
         } else {
-            part(*bit, *width, field)
+            writeln!(c, "P4_STORE({field}, {bit}, {width});")
         };
-        _ = writeln!(c, "p4_is_changed |= {stores};");
     }
     Ok(c)
 }

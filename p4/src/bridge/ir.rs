@@ -120,9 +120,33 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The type of this expression or declaration, as it was written.
+    pub fn written_type(self) -> Self {
+        // p4c leaves out the types of what it has renamed or made in its last passes.
+        let declaration = match (self.get("type").kind(), self.kind()) {
+            ("Type_Unknown", "PathExpression") => {
+                let mut all = self.at(self.index.root).descendants().into_iter();
+                all.find(|it| {
+                    ["Declaration_Variable", "Parameter"].contains(&it.kind())
+                        && it.name() == self.text("path.name")
+                })
+            }
+            ("Type_Unknown", "Member") => {
+                let mut fields = self.get("expr").type_of().list("fields").into_iter();
+                fields.find(|field| field.name() == self.text("member"))
+            }
+            _ => None,
+        };
+        declaration.unwrap_or(self).get("type")
+    }
+
+    pub fn type_of(self) -> Self {
+        self.written_type().resolved()
+    }
+
     /// The width of this expression or declaration, if it is a `bit<>` or an `int<>`.
     pub fn bits(self) -> Option<u32> {
-        self.get("type").resolved().get("size").value.as_u64().map(|size| size as u32)
+        self.type_of().get("size").value.as_u64().map(|size| size as u32)
     }
 
     /// As C has it, if this is a variable or a part of one with constant indices.

@@ -14,8 +14,9 @@ use crate::compile::folder_of;
 const SOURCE: &str = "shunt-source.p4";
 const FOLDER: &str = "shunt-folder";
 
-/// Errors after which p4c still writes its output, and which concern only parts that are replaced.
+/// Errors about parts of the output that are replaced anyway, or that shunt explains better.
 const HARMLESS: &str = "error: (.*key field larger than previous key\
+    |Expected toplevel ebpfFilter package\
     |field\\d+: fields wider than 64 bits are not supported yet\
     |(.* &&& .*|DefaultExpression): not yet implemented)";
 
@@ -87,7 +88,7 @@ fn prepare(file: &Path, source: &str) -> io::Result<tempfile::TempDir> {
 /// Each with the lines that it quotes, and with `file:line:` as other compilers write it.
 fn messages(said: &str, file: &Path) -> Vec<String> {
     let said = replace(said, r"(?m)^(\S+\.\w+)\((\d+)\):? ?(\[--W\S+\] )?", "$1:$2: ");
-    let said = replace(&said, r"(?m)^\[--W\S+\] ", "");
+    let said = replace(&said, r"(?m)^\[--W[^\]]+\] ", "");
     let start = pattern(r"^(\S+ )?(warning|error|syntax error|fatal error|Compiler Bug|In file)\b");
     let mut messages = Vec::<String>::new();
     for line in said.lines() {

@@ -44,7 +44,7 @@ pub fn check_wide((field, bit, width): &Span) -> Result<(), Refusal> {
 
 pub fn mend(c: &str, program: Program<'_>) -> Result<String, Refusal> {
     let of_shunt =
-        program.parser.descendants().into_iter().filter(|it| is_parsed_type(it.text("type.name")));
+        program.parser.descendants().into_iter().filter(|it| is_parsed_type(it.type_of().name()));
     let of_shunt: BTreeSet<String> = of_shunt.filter_map(|node| node.place()).collect();
     let mut refusal = None;
     let mut or_refuse = |outcome: Result<String, Refusal>| {
@@ -114,7 +114,7 @@ fn advance(bits: &str) -> Result<String, Refusal> {
 pub fn declarations(c: &str) -> String {
     let taken = pattern(r"P4_TAKE\((\w+)");
     let names: BTreeSet<String> = taken.captures_iter(c).map(|found| found[1].into()).collect();
-    names.iter().map(|name| format!("u64 {name} = 0;\n")).collect()
+    names.iter().map(|name| format!("u64 {name} = P4_NOWHERE;\n")).collect()
 }
 
 /// Whether on each path through the mended `c`, the bytes taken are some of `emitted`, in order.

@@ -1,5 +1,6 @@
 //! The blocks of a program, and what in them cannot become a stage.
 
+use super::casts::is_odd;
 use super::ir::Node;
 use super::text::pattern;
 
@@ -75,11 +76,11 @@ impl<'a> Program<'a> {
         let block = |argument: &Node<'a>| match argument.kind() {
             "PathExpression" => root
                 .declaration(argument.text("path.name"))
-                .map_or(*argument, |instance| instance.get("type").resolved()),
+                .map_or(*argument, |instance| instance.type_of()),
             _ => argument.get("constructedType").resolved(),
         };
         let blocks: Vec<Node<'a>> = main.arguments().iter().map(block).collect();
-        match (main.get("type").resolved().name(), &blocks[..]) {
+        match (main.type_of().name(), &blocks[..]) {
             ("ebpfFilter", &[parser, control]) => {
                 Ok(Self { root, parser, control, deparser: None })
             }
@@ -129,16 +130,22 @@ fn check_node(node: Node<'_>) -> Result<(), Refusal> {
     let operands = match node.kind() {
         "P4ValueSet" => return unsupported(r"\bvalue_set\b", "value_set is"),
         "AddSat" | "SubSat" => return unsupported(r"\|[-+]\|", "saturating arithmetic is"),
-        "Member" if node.get("type").kind() == "Type_HeaderUnion" => {
+        "Member" if node.type_of().kind() == "Type_HeaderUnion" => {
             return unsupported(r"\bheader_union\b", "header_union is");
         }
         "Member" if ["XDP_TX", "XDP_REDIRECT"].contains(&node.text("member")) => {
             let why = "a stage cannot choose the port; end with XDP_PASS or XDP_DROP";
             return Err(Refusal::near(node.text("member"), why));
         }
-        "Declaration_Instance" if node.get("type").resolved().name() != "CounterArray" => {
-            let name = node.get("type").resolved().name();
+        "Declaration_Instance" if node.type_of().name() != "CounterArray" => {
+            let name = node.type_of().name();
             return Err(Refusal::near(name, format!("shunt has no extern {name}")));
+        }
+        "Member" | "PathExpression"
+            if node.type_of().flag("isSigned") && node.bits().is_some_and(is_odd) =>
+        {
+            let near = format!(r"\bint< *{} *>", node.bits().unwrap_or_default());
+            return Err(Refusal::at(&near, "an int<> must have 8, 16, 32 or 64 bits"));
         }
         "AssignmentStatement" | "Mask" | "Range" => Vec::new(),
         "SelectExpression" => node.list("select.components"),

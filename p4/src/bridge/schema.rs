@@ -114,10 +114,11 @@ fn key(element: Node<'_>) -> Result<Key, String> {
 
 /// P4 has no type for addresses, so the width and the names decide how a field is listed.
 fn field(name: &str, typed: Node<'_>) -> Result<Field, String> {
-    let hint = format!("{} {}", last_part(name), typed.text("type.path.name")).to_lowercase();
+    let hint =
+        format!("{} {}", last_part(name), typed.written_type().text("path.name")).to_lowercase();
     let suggests = |words| pattern(words).is_match(&hint);
-    let members = typed.get("type").resolved().list("members");
-    let (bits, format) = match (typed.get("type").resolved().kind(), typed.bits()) {
+    let members = typed.type_of().list("members");
+    let (bits, format) = match (typed.type_of().kind(), typed.bits()) {
         ("Type_Boolean", _) => (1, Format::Names(vec!["false".into(), "true".into()])),
         ("Type_Enum", _) => {
             (32, Format::Names(members.iter().map(|it| it.name().into()).collect()))
@@ -132,7 +133,9 @@ fn field(name: &str, typed: Node<'_>) -> Result<Field, String> {
             (bits, Format::Number)
         }
         _ => {
-            return Err(format!("{name} must be a bool, an enum, up to 64 bits, or up to 16 bytes"));
+            return Err(format!(
+                "{name} must be a bool, an enum, up to 64 bits, or up to 16 bytes"
+            ));
         }
     };
     Ok(Field { name: name.into(), bits, format })
