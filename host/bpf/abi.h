@@ -381,7 +381,7 @@ enum host_knob {
 	KNOB_STAGES_AT_END,
 	/* The KNOB_STAGE_BIT of all those at the start. */
 	KNOB_START_BITS,
-	/* The one stage at the start has been copied into the program's gap. */
+	/* There is one stage, and it has been copied into the program's gaps. */
 	KNOB_STAGE_IN_GAP,
 };
 

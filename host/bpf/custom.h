@@ -43,18 +43,19 @@ __noinline int run_stages(struct context *ctx, __u64 headers, __u32 egress, __u3
  * Room for the loader to copy a small stage into, since two calls cost a router several percent
  * where the kernel guards returns. The verifier removes what stays empty.
  */
-static __always_inline int run_gap(struct context *ctx, __u64 headers)
+static __always_inline int run_gap(struct context *ctx, __u64 headers, __u32 egress)
 {
 	register void *data asm("r1") = frame_start(ctx);
 	register void *end asm("r2") = frame_end(ctx);
 	register __u64 packed asm("r3") = headers;
+	register __u64 way_out asm("r4") = egress;
 	register struct context *copy asm("r5") = ctx;
 	register __u64 verdict asm("r0");
 
-	asm volatile("r4 = 0\n r0 = 0\n .rept %[length]\n goto +0\n .endr"
-		     : "=&r"(verdict), "+r"(data), "+r"(end), "+r"(packed), "+r"(copy)
-		     : [length] "i"(GAP_INSTRUCTIONS)
-		     : "r4");
+	asm volatile("r0 = 0\n .rept %[length]\n goto +0\n .endr"
+		     : "=&r"(verdict), "+r"(data), "+r"(end), "+r"(packed), "+r"(way_out),
+		       "+r"(copy)
+		     : [length] "i"(GAP_INSTRUCTIONS));
 	return verdict;
 }
 
@@ -92,7 +93,7 @@ static __always_inline enum reason pass_start(struct context *ctx, struct packet
 		return unlikely(verdict) ? REASON_STAGE : REASON_FAST;
 	headers = pack_headers(prefix);
 	if (KNOB(KNOB_STAGE_IN_GAP) && likely(!(by_nic.done | verdict) && (__u32)headers)) {
-		verdict = run_gap(ctx, headers);
+		verdict = run_gap(ctx, headers, 0);
 	} else {
 		if (by_nic.done)
 			slots = by_nic.done == KNOB(KNOB_START_BITS) ? 0 : slots_left(by_nic.done);
@@ -115,11 +116,17 @@ static __always_inline enum reason pass_start(struct context *ctx, struct packet
 
 /* `slot` is that of the device by which the frame is to leave. */
 static __always_inline __u32 run_later(struct context *ctx, const struct packet *packet, __u32 slot,
-				       __u32 slots)
+				       __u32 slots, bool is_reshaped)
 {
 	const struct port *out = port_at(slot);
+	__u64 headers;
 
-	return out ? run_stages(ctx, (__u64)packet->prefix.hash << 32, out->ifindex, slots) : 0;
+	if (!out)
+		return 0;
+	headers = is_reshaped ? (__u64)packet->prefix.hash << 32 : pack_headers(&packet->prefix);
+	if (!is_reshaped && KNOB(KNOB_STAGE_IN_GAP))
+		return run_gap(ctx, headers, out->ifindex);
+	return run_stages(ctx, headers, out->ifindex, slots);
 }
 
 /* What rules have said of a frame that `is_judged` does not hold once it has changed. */
@@ -130,17 +137,22 @@ static __always_inline enum reason pass_middle(struct context *ctx, struct packe
 
 	if (likely(!slots))
 		return REASON_FAST;
-	verdict = run_later(ctx, packet, slot, slots);
-	return obey_stages(packet, is_judged && verdict & STAGE_CHANGED ? verdict | STAGE_TO_LINUX
-									: verdict);
+	verdict = run_later(ctx, packet, slot, slots, false);
+	if (is_judged && verdict & STAGE_CHANGED)
+		verdict |= STAGE_TO_LINUX;
+	return obey_stages(packet, verdict);
 }
 
 /* For a frame that has departed, so that its slot is the egress port's. */
 static __always_inline enum reason pass_end(struct context *ctx, struct packet *packet)
 {
-	__u32 slots = KNOB(KNOB_STAGES_AT_END);
+	__u32 verdict, slots = KNOB(KNOB_STAGES_AT_END);
 
 	if (likely(!slots))
 		return REASON_FAST;
-	return obey_stages(packet, run_later(ctx, packet, packet->slot, slots) & ~STAGE_TO_LINUX);
+	/* It may have got a tag or outer headers. */
+	verdict =
+		run_later(ctx, packet, packet->slot, slots,
+			  (HOOK == HOOK_XDP && KNOB(KNOB_STACKED)) || KNOB(KNOB_STAGES_AT_MIDDLE));
+	return obey_stages(packet, verdict & ~STAGE_TO_LINUX);
 }

@@ -207,8 +207,7 @@ static __always_inline enum reason pass_stack(struct context *ctx, const struct 
 	if (unlikely(reason))
 		return reason;
 	reason = pass_untagged(ctx, port, packet);
-	if (likely(!reason))
-		return pass_end(ctx, packet);
-	restore_tag(ctx, packet);
+	if (unlikely(reason))
+		restore_tag(ctx, packet);
 	return reason;
 }

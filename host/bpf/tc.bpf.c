@@ -83,7 +83,7 @@ int shunt_tc(struct __sk_buff *skb)
 
 		port_count(packet.stats, unlikely(reason)    ? reason
 					 : unlikely(foreign) ? REASON_OTHER_MAC
-							     : pass_stack(skb, port, &packet));
+							     : pass_stack(skb, port, &packet) ?: pass_end(skb, &packet));
 	}
 	sketch_flow(&packet);
 	return packet.verdict;

@@ -91,10 +91,12 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	port = port_find(ctx->ingress_ifindex, &packet.slot);
 	packet.stats = port ? port_stats_at(packet.slot) : NULL;
 	if (likely(packet.stats)) {
-		if (likely(!reason))
+		if (likely(!reason)) {
 			reason = program == PROGRAM_STACK
 					 ? pass_stack(ctx, port, &packet)
 					 : route(ctx, port, &packet, program == PROGRAM_RULES);
+			reason = reason ?: pass_end(ctx, &packet);
+		}
 		port_count(packet.stats, reason);
 	}
 

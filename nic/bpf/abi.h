@@ -162,8 +162,10 @@ enum nic_knob {
 	KNOB_NIC_SHIELD,
 	KNOB_SHIELD_IPV4,
 	KNOB_SHIELD_IPV6,
+	/* There is a shield, or a custom stage. */
+	KNOB_NIC_LATE = 0x120,
 	/* How many of the first custom stages run on the NIC. */
-	KNOB_NIC_STAGES = 0x120,
+	KNOB_NIC_STAGES,
 	/* The first of MAX_STAGES: the bit of the stage in that slot, or 0. */
 	KNOB_STAGE_BIT,
 	/* Each the first of TELEMETRY_WORDS. */

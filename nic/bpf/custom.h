@@ -6,9 +6,10 @@
 #define EACH_SLOT(action)                                                                          \
 	action(0) action(1) action(2) action(3) action(4) action(5) action(6) action(7)
 
+/* Weak too, or the linker would make the definition strong. */
 #define SLOT(slot)                                                                                 \
-	__hidden int shunt_stage_##slot(void *data, void *end, __u64 headers, __u32 egress,        \
-					void *context);
+	__weak __hidden int shunt_stage_##slot(void *data, void *end, __u64 headers, __u32 egress, \
+					       void *context);
 
 #define EMPTY_SLOT(slot)                                                                           \
 	__weak __hidden __noinline int shunt_stage_##slot(                                         \
@@ -35,11 +36,11 @@ static __always_inline struct staged as_staged(struct selection selection)
 
 /* From the NIC's object, to which the linker joins the host program for emulation. */
 __hidden int nic_stages(struct xdp_md *ctx);
-__hidden int nic_custom_stages(struct xdp_md *ctx);
+__hidden int nic_late_stages(struct xdp_md *ctx);
 
 static __always_inline int run_nic(struct xdp_md *ctx)
 {
 	int verdict = nic_stages(ctx);
 
-	return KNOB(KNOB_NIC_STAGES) && verdict == XDP_PASS ? nic_custom_stages(ctx) : verdict;
+	return KNOB(KNOB_NIC_LATE) && verdict == XDP_PASS ? nic_late_stages(ctx) : verdict;
 }

@@ -29,8 +29,11 @@ EACH_SLOT(EMPTY_SLOT)
 		staged.done |= KNOB(KNOB_STAGE_BIT + slot);                                        \
 	}
 
-/* A frame that could get no prefix meets all its stages on the host. */
-__hidden __noinline int nic_custom_stages(struct xdp_md *ctx)
+/*
+ * Those that run once the prefix is there, and so take neither registers nor stack from the others.
+ * A frame that could get no prefix meets them on the host.
+ */
+__hidden __noinline int nic_late_stages(struct xdp_md *ctx)
 {
 	struct whole_prefix *front = frame_start(ctx);
 	struct staged staged = {};
@@ -38,6 +41,8 @@ __hidden __noinline int nic_custom_stages(struct xdp_md *ctx)
 	if ((void *)(front + 1) > frame_end(ctx) ||
 	    front->headers.tag != (__u32)KNOB(KNOB_PREFIX_TAG))
 		return XDP_PASS;
+	if (KNOB(KNOB_NIC_SHIELD))
+		return is_shielded(front + 1, frame_end(ctx)) ? XDP_DROP : XDP_PASS;
 	EACH_SLOT(RUN_ON_NIC)
 	front = frame_start(ctx);
 	if (staged.verdict & STAGE_DROP || (void *)(front + 1) > frame_end(ctx))
@@ -67,8 +72,6 @@ __hidden __noinline int nic_stages(struct xdp_md *ctx)
 		ctx->rx_queue_index = (__u64)prefix.hash * (__u32)KNOB(KNOB_NIC_QUEUES) >> 32;
 	if (KNOB(KNOB_NIC_COUNT))
 		count(&nic_counters, true, data, end, &prefix, end - data);
-	if (KNOB(KNOB_NIC_SHIELD) && is_shielded(data, end))
-		return XDP_DROP;
 	if (KNOB(KNOB_NIC_BLOCKLIST) && is_blocked(data, end, &prefix))
 		return XDP_DROP;
 	/* Tables are for applications, and while there are any the rules stay on the host. */

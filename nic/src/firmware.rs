@@ -182,6 +182,7 @@ impl Firmware {
             .unwrap_or_default()
             .add_to(self.shield.add_to(self.custom.add_to(Knobs::default()))))
         .with(abi::KNOB_NIC_STAGES, self.custom.slots().count() as u32)
+        .with(abi::KNOB_NIC_LATE, self.shield.versions() != 0 || !self.custom.is_empty())
         .with(abi::KNOB_NIC_TELEMETRY, self.telemetry.is_some())
         .with(abi::KNOB_NIC_SEARCHED, self.searched())
         .with(abi::KNOB_NIC_TABLES, u32::from_le_bytes(self.tables))

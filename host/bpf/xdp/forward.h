@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "host/bpf/custom.h"
 #include "host/bpf/filter.h"
 #include "host/bpf/rewrite.h"
 #include "host/bpf/xdp/frame.h"
@@ -15,9 +16,11 @@ static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *p
 				      .flags = hop->padded ? DEPARTURE_PADDED : 0};
 	enum reason reason = start_departure(ctx, packet, &departure, ETH_HLEN + packet->length);
 
-	if (likely(!reason))
-		take_hop(ctx, hop, family);
-	return reason;
+	if (unlikely(reason))
+		return reason;
+	take_hop(ctx, hop, family);
+	packet->slot = departure.slot;
+	return REASON_FAST;
 }
 
 /*
@@ -74,7 +77,8 @@ static __always_inline enum reason forward(struct xdp_md *ctx, const struct port
 
 	if (unlikely(packet->length > route->hop.mtu))
 		return (__u8)route->identity;
-	return transmit(ctx, packet, &route->hop, family);
+	return pass_middle(ctx, packet, route->hop.slot, false)
+		       ?: transmit(ctx, packet, &route->hop, family);
 }
 
 static __always_inline enum reason filter_and_forward(struct xdp_md *ctx, const struct port *port,
@@ -93,6 +97,11 @@ static __always_inline enum reason filter_and_forward(struct xdp_md *ctx, const 
 		return reason;
 
 	decision = judgement.decision;
+	if (KNOB(KNOB_STAGES_AT_MIDDLE) && decision->progress != PROGRESS_BEFORE_ROUTING) {
+		reason = pass_middle(ctx, packet, decision->egress_slot, true);
+		if (reason)
+			return reason;
+	}
 	reason = decision->ruling;
 	if (unlikely(reason)) {
 		packet->verdict = XDP_DROP;

@@ -46,9 +46,10 @@ impl Shelf {
         Ok(shunt_nic::link_stages(&[base, context], objects)?.into())
     }
 
-    /// Spares the calls to a small stage that is alone at the start.
+    /// Spares the calls to a small stage that is alone.
     pub fn add_to(&self, knobs: Knobs, variant: Variant) -> Knobs {
-        let first = self.stages(variant.custom).next().filter(|_| variant.custom_at[0] == 1);
+        let first =
+            self.stages(variant.custom).next().filter(|_| variant.custom.slots().count() == 1);
         let leaf = first.and_then(|(stage, _)| stage.leaf.clone());
         knobs.with(abi::KNOB_STAGE_IN_GAP, leaf.is_some()).with_gaps_filled(leaf)
     }

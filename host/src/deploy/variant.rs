@@ -98,7 +98,7 @@ impl Variant {
             return Self { entry: Entry::Tc, firmware, ..stages };
         }
         let Self { firmware, emulated, strips_former, .. } = Self::front(plan);
-        let entry = if stacked.into_iter().any(has) || custom_at[1..] != [0; 2] {
+        let entry = if stacked.into_iter().any(has) {
             Entry::Stack
         } else if stages.filters {
             Entry::Rules

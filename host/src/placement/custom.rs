@@ -10,6 +10,7 @@ pub fn check_wishes(stage: &Custom) -> Result<(), String> {
         (Position::Middle, _) => "it runs between the forwarding decision and the firewall",
         (Position::End, _) => "it runs just before transmission",
         (_, Placing::Host) => "the host was asked for",
+        _ if stage.resizes_packet => "it adds or removes headers, where a card puts the prefix",
         _ => return Ok(()),
     }
     .into())

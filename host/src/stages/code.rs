@@ -16,7 +16,6 @@ pub const TC_CONTEXT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tc_conte
 /// In [`XDP_CONTEXT`]: it calls one stage, and does nothing else.
 pub(super) const TRIAL_PROGRAM: &str = "shunt_stage";
 const MAX_NAME: usize = 32;
-const MOVE: &str = "shunt_context_move";
 
 pub struct Custom {
     pub name: String,
@@ -30,6 +29,7 @@ pub struct Custom {
     pub(crate) maps: Vec<MapDefinition>,
     pub(crate) written_maps: Vec<String>,
     pub(crate) writes_packet: bool,
+    pub(crate) resizes_packet: bool,
     pub(crate) needs_xdp: bool,
     pub(crate) leaf: Option<Leaf>,
     /// Linked with [`XDP_CONTEXT`].
@@ -92,19 +92,21 @@ impl Custom {
         if has_sockets && devices.len() != 1 {
             return refuse("has sockets, which are bound to one interface", "--dev IFACE");
         }
-        if at != Position::Start && needs.iter().any(|name| name == MOVE) {
+        let report = shunt_nic::check(&trial, TRIAL_PROGRAM, &AGILIO_CX)?;
+        if at != Position::Start && report.resizes_packet {
             return refuse(
                 &format!("adds or removes headers, which it cannot at {at}"),
                 "--at start",
             );
         }
-        let report = shunt_nic::check(&trial, TRIAL_PROGRAM, &AGILIO_CX)?;
         Ok(Self {
             slot: Slot { serial: SERIAL.fetch_add(1, Ordering::Relaxed), bit },
             schema: Schema::of(&object)?,
             written_maps: report.written_maps,
             writes_packet: report.writes_packet,
+            resizes_packet: report.resizes_packet,
             needs_xdp: has_sockets
+                || report.resizes_packet
                 || needs.iter().any(|name| !shunt_loader::defines(TC_CONTEXT, name)),
             leaf: Leaf::of(&object, STAGE_ENTRY),
             name,

@@ -8,7 +8,7 @@ use shunt_nic::{AGILIO_CX, Firmware, OBJECT, Report, Secrets, Slot, card, check,
 
 const USAGE: &str = "usage: shunt-nfp-check IFINDEX [OBJECT | --stages OBJECT...]
 Checks every variant of shunt's firmware; or the XDP programs in OBJECT; or custom stages, each
-joined with the built-in ones and then all together.";
+joined with the built-in ones.";
 
 /// Constants with no short encoding, so that no deployment's program is longer.
 const SECRETS: Secrets = Secrets { tag: 0x9e37_79b9, hash_key: [0x9e37_79b9; _] };
@@ -59,16 +59,12 @@ fn variants(ifindex: u32) -> Result<bool> {
 }
 
 fn stages(ifindex: u32, paths: &[String]) -> Result<bool> {
-    let objects: Vec<_> = paths.iter().map(|path| read(path)).collect::<Result<_>>()?;
-    let each = (0..paths.len()).map(|index| index..index + 1);
+    let custom = [Slot { serial: 1, bit: 1 << 31 }].into_iter().collect();
+    let firmware = Firmware { hash: true, count: true, queues: 63, custom, ..Default::default() };
     let mut all_fit = !paths.is_empty();
-    for chosen in each.chain((paths.len() > 1).then_some(0..paths.len())) {
-        let custom = chosen.clone().map(|_| Slot { serial: 1, bit: 1 << 31 }).collect();
-        let firmware =
-            Firmware { hash: true, count: true, queues: 63, custom, ..Default::default() };
-        let object = link_stages(&[OBJECT], objects[chosen.clone()].iter().map(Vec::as_slice))?;
-        let name = format!("built-in + {}", paths[chosen].join(" + "));
-        all_fit &= judge(&name, firmware, &object, ifindex)?.is_some();
+    for path in paths {
+        let object = link_stages(&[OBJECT], [&read(path)?[..]])?;
+        all_fit &= judge(&format!("{firmware}: {path}"), firmware, &object, ifindex)?.is_some();
     }
     Ok(all_fit)
 }

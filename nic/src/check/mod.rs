@@ -33,6 +33,7 @@ pub struct Report {
     /// Those of them that it may change.
     pub written_maps: Vec<String>,
     pub writes_packet: bool,
+    pub resizes_packet: bool,
 }
 
 /// Checks the XDP program `name` in the ELF file `object`, whose knobs have been set.
@@ -67,6 +68,7 @@ pub fn check(object: &[u8], name: &str, profile: &Profile) -> Result<Report> {
         maps,
         written_maps: written.map(|&index| code.maps[index].name.clone()).collect(),
         writes_packet: found.writes_packet,
+        resizes_packet: found.resizes_packet,
     })
 }
 

@@ -10,7 +10,9 @@ const DATA_END: i16 = 4;
 const RX_QUEUE_INDEX: i16 = 16;
 
 pub const MAP_LOOKUP: i32 = 1;
+pub const ADJUST_HEAD: i32 = 44;
 pub const REDIRECT_MAP: i32 = 51;
+pub const ADJUST_TAIL: i32 = 65;
 /// Those that a stage is likely to want.
 const HELPER_NAMES: [(i32, &str); 8] = [
     (2, "bpf_map_update_elem"),
@@ -25,8 +27,8 @@ const HELPER_NAMES: [(i32, &str); 8] = [
 const HELPERS: [(i32, Capability); 4] = [
     (MAP_LOOKUP, Capability::MapLookup),
     (7, Capability::Random),
-    (44, Capability::AdjustHead),
-    (65, Capability::AdjustTail),
+    (ADJUST_HEAD, Capability::AdjustHead),
+    (ADJUST_TAIL, Capability::AdjustTail),
 ];
 
 pub type Rule = Result<(), String>;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cost::cost;
 use super::instruction::*;
 use super::object::{Code, Reference};
-use super::rules::{self, MAP_LOOKUP, REDIRECT_MAP, Rule};
+use super::rules::{self, ADJUST_HEAD, ADJUST_TAIL, MAP_LOOKUP, REDIRECT_MAP, Rule};
 use super::state::State;
 use super::value::{ANY, Value};
 use crate::Profile;
@@ -25,6 +25,7 @@ pub struct Findings {
     pub maps: BTreeSet<usize>,
     pub written_maps: BTreeSet<usize>,
     pub writes_packet: bool,
+    pub resizes_packet: bool,
     pub stack_bytes: u32,
 }
 
@@ -165,6 +166,7 @@ impl Walk<'_> {
     fn call_helper(&mut self, state: &mut State, number: i32) {
         let [_, first, second, ..] = state.frame.registers;
         self.apply(rules::helper(number, second, self.profile));
+        self.found.resizes_packet |= [ADJUST_HEAD, ADJUST_TAIL].contains(&number);
         if let Value::Map(map) = first
             && ![MAP_LOOKUP, REDIRECT_MAP].contains(&number)
         {
