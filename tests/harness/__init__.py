@@ -3,5 +3,5 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    "harness.firewall", "harness.namespace", "harness.shunt", "harness.twins"
+    "harness.firewall", "harness.namespace", "harness.shunt", "harness.stages", "harness.twins"
 )

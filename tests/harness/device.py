@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import struct
+from pathlib import Path
 
 from harness.namespace import Namespace
 from harness.packets import mac
@@ -105,6 +106,15 @@ class Device:
 
     def send(self, frame, port):
         self.wire_tap.sendto(frame, (f"wire{port}", 0))
+
+    def received_by_ip(self):
+        """Without multicast, since the router hears its own."""
+        with self.router.entered():
+            ipv4, ipv6 = (Path("/proc/thread-self/net", n).read_text() for n in ("snmp", "snmp6"))
+        names, values = (line.split() for line in ipv4.splitlines()[:2])
+        ipv6 = {name: int(value) for name, value in map(str.split, ipv6.splitlines())}
+        unicast = ipv6["Ip6InReceives"] - ipv6["Ip6InMcastPkts"]
+        return int(values[names.index("InReceives")]) + unicast
 
     def close(self):
         for resource in (self.wire_tap, self.linux_tap, self.router, self.wires):

@@ -4,7 +4,6 @@ import re
 import select
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 from scapy.layers.l2 import Ether
 
@@ -132,24 +131,17 @@ class Twins:
 
     def paths_of(self, action):
         """The outcome of `action`, and the paths that shunt counted meanwhile."""
-        before, received = self.shunt.paths(), self.received_by_ip()
+        before, received = self.shunt.paths(), self.accelerated.received_by_ip()
         outcome = action()
         paths = self.shunt.paths() - before
         if self.hook == "tc":
             # Taps come before TC, so IP's own counters are the witness.
             outcome.fast, outcome.slow = paths[FAST], paths.total() - paths[FAST]
-            assert self.received_by_ip() - received <= outcome.slow, "IP got fast packets"
+            assert self.accelerated.received_by_ip() - received <= outcome.slow, (
+                "IP got fast packets"
+            )
         assert paths[FAST] == outcome.fast, "shunt's count disagrees with what Linux saw"
         return outcome, paths
-
-    def received_by_ip(self):
-        """Without multicast, since the router hears its own."""
-        with self.accelerated.router.entered():
-            ipv4, ipv6 = (Path("/proc/thread-self/net", n).read_text() for n in ("snmp", "snmp6"))
-        names, values = (line.split() for line in ipv4.splitlines()[:2])
-        ipv6 = {name: int(value) for name, value in map(str.split, ipv6.splitlines())}
-        unicast = ipv6["Ip6InReceives"] - ipv6["Ip6InMcastPkts"]
-        return int(values[names.index("InReceives")]) + unicast
 
     def expect(self, frames, path, port=0):
         """Sends a frame or a list, all of which must take `path`: FAST, or a reason."""
