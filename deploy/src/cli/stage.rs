@@ -25,7 +25,7 @@ pub struct Stage {
 #[derive(Subcommand)]
 pub enum Action {
     /// Compile a stage and put it into the running pipeline, in one step
-    #[command(after_help = shipped())]
+    #[command(after_help = shipped(), override_usage = "shunt stage add <FILE> [OPTIONS]")]
     Add(Add),
     /// List the stages, with where each runs and why
     List,
