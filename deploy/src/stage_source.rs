@@ -69,6 +69,7 @@ pub fn read_entries(path: &Path) -> Result<Vec<TableChange>> {
 }
 
 fn default_name(file: &Path) -> String {
-    let stem = file.file_prefix().unwrap_or_default().to_string_lossy();
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.split('.').next().unwrap_or_default();
     stem.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }

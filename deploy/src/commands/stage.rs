@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde_json::json;
 use shunt_host::stages::{NewStage, Run, StageCounter, StageReport};
-use shunt_p4::{HEADER, TableChange, TableListing};
+use shunt_p4::{HEADER, Language, TableChange, TableListing};
 
 use crate::cli::stage::{Action, Add, Entry, Stage, Table};
 use crate::cli::{Format, Usage};
@@ -133,10 +133,9 @@ fn describe_stage(stage: &StageReport) -> Vec<String> {
     });
     lines.extend(table("  ", &[], &Vec::from_iter(rows)));
 
-    // A P4 stage's maps are reached through its tables and counters.
-    if *language != shunt_p4::Language::P4 {
-        lines.extend(stage.maps.iter().map(|(map, id)| format!("  map {map} has id {id}")));
-    }
+    // A P4 stage's other maps are reached through its tables and counters.
+    let shown = stage.maps.iter().filter(|(map, _)| *language != Language::P4 || *map == "sockets");
+    lines.extend(shown.map(|(map, id)| format!("  map {map} has id {id}")));
     lines
 }
 
