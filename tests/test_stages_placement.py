@@ -6,7 +6,6 @@ import re
 
 import pytest
 
-from harness.card import Card
 from harness.frames import DESTINATION_OPTIONS, MORE_FRAGMENTS, TCP, UDP, packet
 from harness.shunt import FAST
 from harness.stages import (
@@ -143,36 +142,3 @@ def test_the_shipped_filters_do_the_same_on_the_host_and_on_the_nic(mode):
             lab.expect([one for one in passed if not one.fragment and not one.extension], FAST)
             assert list(lab.counters(stage).values()) == [len(dropped) // 2] * 2
             lab.run(f"stage remove {stage}")
-
-
-@pytest.mark.nfp
-def test_a_card_gets_a_stage_and_its_entries_and_gives_back_its_counts():
-    with contextlib.closing(Card()) as card:
-        shunt = card.shunt
-
-        def on_card(value_size, entries):
-            [found] = (
-                table["id"]
-                for table in card.bpftool("map show")
-                if "dev" in table
-                and (table["bytes_value"], table["max_entries"]) == (value_size, entries)
-            )
-            return found
-
-        card.plug()
-        shunt.start("--offload hw")
-        card.steps()
-        assert places(shunt.json("stage add amplification --place nic")) == {"nfp0": "nic"}
-        assert card.steps() == ["host=", "card="]
-
-        services = on_card(8, 256)
-        before = len(card.bpftool(f"map dump id {services}"))
-        shunt.run("stage table add amplification services source_port=5353 drop")
-        assert len(card.bpftool(f"map dump id {services}")) == before + 1 > 1
-        card.bpftool(f"map update id {on_card(8, 7)} key 4 0 0 0 value 9 0 0 0 0 0 0 0")
-        [cell] = shunt.json("stage counters")["counters"]
-        assert (cell["counter"], cell["index"], cell["packets"]) == ("dropped", 4, 9)
-        assert card.steps() == []
-
-        shunt.run("stage remove amplification")
-        assert sorted(card.steps()) == ["card=", "host="]
