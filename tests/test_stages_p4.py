@@ -151,3 +151,14 @@ def test_dscp(lab):
     others = both(dscp=8, extension=DESTINATION_OPTIONS) + both(dscp=8, fragment=100)
     assert lab.send(others).left == sorted(routed(one, dscp=0) for one in others)
     assert lab.counters("dscp") == {("remarked", 46): 2, ("remarked", 0): 4}
+
+
+@pytest.mark.guest
+def test_all_four_together(lab):
+    lab.write("deny", "add ipv4 destination_port=1 deny\nadd ipv6 destination_port=1 deny")
+    lab.write("mark", "default classes mark dscp=10")
+    for stage in ["protocols", "acl --entries deny", "amplification", "dscp --entries mark"]:
+        lab.run(f"stage add {stage}")
+    lab.expect(both(dport=1) + both(sport=19), DROPPED)
+    lab.expect(both(), FAST, [routed(one, dscp=10) for one in both()])
+    assert lab.counters("protocols")["ipv4", UDP] == 3

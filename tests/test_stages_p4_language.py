@@ -176,8 +176,8 @@ def test_each_kind_of_table(lab):
         """
         add odd source=02:00:00:00:00:02 low=0x300/4 tag n=10
         add odd source=02:00:00:00:00:02 low=0x3e8 tag n=11
-        add wide address=2001:db8::/32 tag n=12
-        add wide address=2001:db8::80/121 tag n=13
+        add wide long=small address=2001:db8::/32 tag n=12
+        add wide long=small address=2001:db8::80/121 tag n=13
         add fates source_port=1 decide is_counted=true amount=0x500000000 fate=leave
         add fates source_port=2 decide is_counted=false amount=0 fate=drop
         add fates source_port=3 decide is_counted=false amount=0 fate=linux
@@ -196,8 +196,9 @@ def test_each_kind_of_table(lab):
         (6, {"dport": 3, "dscp": 2}),
         (30, {"dport": 4}),
         (7, {"dport": 5}),
-        (12, {"dport": 6, "payload": address + b"\x7f"}),
-        (13, {"dport": 6, "payload": address + b"\x81"}),
+        (12, {"dport": 6, "payload": address + b"\x7f\x3f"}),
+        (13, {"dport": 6, "payload": address + b"\x81\x30"}),
+        (14, {"dport": 6, "payload": address + b"\x81\x90"}),
     ]:
         before = lab.counters("tables")
         lab.expect([packet(**fields)], FAST)
@@ -268,6 +269,8 @@ def test_headers_are_added_and_removed(lab):
         ),
         (9, "push_front", program(headers="h_t[2] stack;", control="h.stack.push_front(1);")),
         (4, "8, 16, 32 or 64", program(headers="int<4> small;", control="h.small = -1;")),
+        (9, "switch works only", program(control="switch (h.h.a) { 1: { h.h.a = 2; } }")),
+        (6, "by a variable", program(parser="frame.advance((bit<32>)h.h.a);")),
         (6, "not by whole bytes", program(parser="frame.advance(4);")),
         (11, "can only emit", program(deparser="if (h.h.a == 1) { frame.emit(h.h); }")),
         (

@@ -9,7 +9,7 @@ header shunt_packet_t {
     /* Behind any extension headers. */
     bit<8> protocol;
     bit<1> is_fragment;
-    /* 0 in a later fragment, and where the header was not found. Else four bytes of it are there. */
+    /* Whether four bytes of that header are there. Never in a later fragment. */
     bit<1> has_transport;
     bit<6> reserved;
     bit<32> hash;
@@ -18,8 +18,8 @@ header shunt_packet_t {
 }
 
 /*
- * For packet.advance(): go past VLAN tags to the IP header, or past options and extension headers to
- * the one behind. What lies between stays in the packet. Both reject if there is no such header.
+ * For packet.advance(): go past VLAN tags to the IP header, or past options and extension headers
+ * to the one behind. What lies between stays in the packet. Both reject if there is no such header.
  */
 const bit<32> SHUNT_TO_NETWORK = 0x7ffffff0;
 const bit<32> SHUNT_TO_TRANSPORT = 0x7ffffff8;

@@ -12,10 +12,12 @@ const ENTRY: &str = "shunt_stage_v1";
 const LONGEST_FILE: usize = 16 << 20;
 
 /// Under the paths that they have in the repository too, by which the generated C includes them.
-const HEADERS: [(&str, &str); 3] = [
+const HEADERS: [(&str, &str); 5] = [
     ("shunt_stage.h", "#include \"host/include/shunt_stage.h\"\n"),
     ("host/include/shunt_stage.h", HEADER),
     (bridge::RUNTIME, include_str!("../include/shunt_p4.h")),
+    ("p4/include/shunt_p4/frame.h", include_str!("../include/shunt_p4/frame.h")),
+    ("p4/include/shunt_p4/tables.h", include_str!("../include/shunt_p4/tables.h")),
 ];
 
 #[derive(Debug, Clone)]

@@ -4,13 +4,17 @@
 #include "udp.p4"
 
 enum fate_t { leave, drop, linux }
-header wide_t { bit<128> address; }
+enum bit<16> port_t { wide = 6, unlucky = 13 }
+enum bit<4> size_t { small = 3, large = 9 }
+header wide_t { bit<128> address; size_t long; bit<4> spare; }
 struct headers_t { UDP_HEADERS wide_t wide; }
 
 parser prs(packet_in frame, out headers_t h) {
     UDP_STATES
-    state payload { transition select(h.udp.port) { 6: wide; 13: reject; default: accept; } }
-    state wide { frame.extract(h.wide); transition accept; }
+    state payload { transition select(h.udp.port) {
+        port_t.wide: long; port_t.unlucky: reject; default: accept;
+    } }
+    state long { frame.extract(h.wide); transition accept; }
 }
 
 control by_port(in bit<48> source, in bit<16> port, out bit<8> winner) {
@@ -45,8 +49,9 @@ control pipe(inout headers_t other, out bool verdict) {
         implementation = hash_table(8);
     }
     table wide {
-        key = { other.wide.address : lpm; }
+        key = { other.wide.long : exact; other.wide.address : lpm; }
         actions = { tag; }
+        entries = { (size_t.large, _) : tag(14); }
         implementation = hash_table(8);
     }
     table flags {
@@ -77,7 +82,7 @@ control pipe(inout headers_t other, out bool verdict) {
             switch (fates.apply().action_run) { decide: NoAction: { won.increment(30); } }
         }
         if (port == 5) { keyless.apply(); }
-        if (port == 6) { wide.apply(); }
+        if ((port_t)port == port_t.wide) { wide.apply(); }
     }
 }
 

@@ -9,11 +9,20 @@ use super::{RUNTIME, arithmetic, control, deparser, parser};
 use crate::Schema;
 
 /// The error codes, the headers' variable, the parser with its variables, and the control.
-const PARTS: &str = r"(?s)(enum ebpf_errorCodes \{.*?\};\n).*?\nint ebpf_filter\([^\n]*\n(.*?)unsigned ebpf_packetOffsetInBits = .*?u32 ebpf_pkt_len = [^\n]*\n(.*?\n)(accept:\n.*?)(?:p4_deparser|ebpf_end:)";
+const PARTS: &str = concat!(
+    r"(?s)(enum ebpf_errorCodes \{.*?\};\n).*?",
+    r"\nint ebpf_filter\([^\n]*\n(.*?)",
+    r"unsigned ebpf_packetOffsetInBits = .*?u32 ebpf_pkt_len = [^\n]*\n(.*?\n)",
+    r"(accept:\n.*?)(?:p4_deparser|ebpf_end:)",
+);
 
 /// Any of these that is left was in a form that no pattern knew.
 const LEFTOVERS: &str =
     r"ebpf_packet|load_(byte|half|word|dword)\(|BPF_MAP_\w+_ELEM|_prefixes\b|skb->";
+
+/// Keywords of C that can name a field or a state in P4.
+const C_ONLY: &str = "asm|auto|break|case|char|continue|do|double|float|for|goto|inline|long\
+    |register|restrict|short|signed|sizeof|static|typeof|union|unsigned|volatile|while";
 
 pub fn assemble(
     name: &str,
@@ -37,7 +46,8 @@ pub fn assemble(
         None => (format!("u8 {second} = false;\n"), format!("if (!{second}) return SHUNT_DROP;\n")),
         Some(block) => (
             format!(
-                "struct xdp_input {second} = {{shunt_ingress(p4_packet)}};\nstruct xdp_output {third} = {{}};\n"
+                "struct xdp_input {second} = {{shunt_ingress(p4_packet)}};\n\
+                 struct xdp_output {third} = {{}};\n"
             ),
             format!(
                 "if ({third}.output_action != XDP_PASS) return SHUNT_DROP;\n{}",
@@ -61,7 +71,10 @@ pub fn assemble(
         offsets = parser::declarations(&states),
     );
     // Or a program's `struct iphdr` would clash with the kernel's.
-    let c = indent(&replace(&c, r"\bstruct (\w+)", "struct p4_$1"));
+    let c = replace(&c, r"\bstruct (\w+)", "struct p4_$1");
+    let c =
+        replace(&c, &format!(r"(\.|\b[ui]\d+ |\bstruct \w+ |\bgoto )({C_ONLY})\b"), "${1}${2}_");
+    let c = indent(&replace(&c, &format!("(?m)^({C_ONLY}): "), "${1}_: "));
     let name = name.replace(|it: char| it.is_control() || it == '*', "_");
     Ok(format!(
         "/* Generated from {name} by p4c-ebpf and shunt-p4. Do not edit. */\n\
@@ -99,7 +112,10 @@ fn types(header: &str) -> Result<String, Refusal> {
     let found = pattern(r"(?s)#define MAP_PATH[^\n]*\n(.*?)#if CONTROL_PLANE").captures(&header);
     let c = &found.ok_or_else(|| Refusal::unfamiliar("its types"))?[1];
     // Enums are numbers by now, and counters and ternary tables have types of ours.
-    let unused = r"(?m)^(enum \w+ ?\{\n[^}]*\}|typedef u32 .*|#define MAX_\w+_MASKS .*|struct \w+_(key|value)_mask \{\n[^}]*\}.*)\n";
+    let unused = concat!(
+        r"(?m)^(enum \w+ ?\{\n[^}]*\}|typedef u32 .*",
+        r"|#define MAX_\w+_MASKS .*|struct \w+_(key|value)_mask \{\n[^}]*\}.*)\n",
+    );
     // So that it is copied by words.
     Ok(replace(
         &replace(c, unused, ""),

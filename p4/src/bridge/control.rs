@@ -21,7 +21,10 @@ pub fn mend(c: &str, program: Program<'_>) -> String {
     let search =
         r"(?s)struct \w+ head = \{0\};\n[^\n]*ELEM\((\w+)_prefixes.*?\n(if \(value == NULL\) \{)";
     let c = replace(&c, search, "value = P4_SEARCH($1, &key);\n$2");
-    let count = r"\w+ \*\w+;\n\w+ init_val = 1;\n\w+ \w+ = ([^;]*);\n(?:\w+ \w+ = ([^;]*);\n)?(?:.*\n){4}BPF_MAP_UPDATE_ELEM\((\w+),.*";
+    let count = concat!(
+        r"\w+ \*\w+;\n\w+ init_val = 1;\n\w+ \w+ = ([^;]*);\n(?:\w+ \w+ = ([^;]*);\n)?",
+        r"(?:.*\n){4}BPF_MAP_UPDATE_ELEM\((\w+),.*",
+    );
     let c = replace(&c, count, |found: &Captures<'_>| {
         let amount = found.get(2).map_or("1", |amount| amount.as_str());
         format!("P4_COUNT({}, {}, {amount});", &found[3], &found[1])

@@ -146,7 +146,10 @@ impl<'a> Node<'a> {
 
     /// The width of this expression or declaration, if it is a `bit<>` or an `int<>`.
     pub fn bits(self) -> Option<u32> {
-        self.type_of().get("size").value.as_u64().map(|size| size as u32)
+        match self.type_of() {
+            numbered if numbered.kind() == "Type_SerEnum" => numbered.bits(),
+            other => other.get("size").value.as_u64().map(|size| size as u32),
+        }
     }
 
     /// As C has it, if this is a variable or a part of one with constant indices.

@@ -5,10 +5,10 @@
 
 mod arithmetic;
 mod assemble;
-mod casts;
 mod control;
 mod deparser;
 mod ir;
+mod lower;
 mod p4c;
 mod parser;
 mod program;
@@ -51,12 +51,20 @@ fn through_p4c(file: &Path, source: &str) -> Result<Translation, Refusal> {
     let index = first.ir.index();
     let program = Program::of(index.root())?;
     program.check()?;
+    if let Some(complaint) =
+        first.complaint.clone().filter(|_| lower::numbered_enums(program).is_empty())
+    {
+        return Err(complaint.into());
+    }
     let mut warnings = first.warnings.clone();
     let schema = schema::read(program, &mut warnings)?;
 
-    let mended = casts::mend(program, &first.lowered);
+    let mended = lower::mend(program, &first.lowered);
     let second = mended.map(|source| p4c::run("(lowered)".as_ref(), &source)).transpose()?;
     let output = second.as_ref().unwrap_or(&first);
+    if let Some(complaint) = &output.complaint {
+        return Err(complaint.clone().into());
+    }
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let c = assemble::assemble(&name, output, Program::of(output.ir.index().root())?, &schema)?;
     Ok(Translation { c, warnings })

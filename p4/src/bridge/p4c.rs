@@ -14,9 +14,8 @@ use crate::compile::folder_of;
 const SOURCE: &str = "shunt-source.p4";
 const FOLDER: &str = "shunt-folder";
 
-/// Errors about parts of the output that are replaced anyway, or that shunt explains better.
+/// Errors about parts of the output that are replaced anyway.
 const HARMLESS: &str = "error: (.*key field larger than previous key\
-    |Expected toplevel ebpfFilter package\
     |field\\d+: fields wider than 64 bits are not supported yet\
     |(.* &&& .*|DefaultExpression): not yet implemented)";
 
@@ -26,15 +25,28 @@ pub struct Output {
     pub ir: Ir,
     /// The program as the back end got it, in P4.
     pub lowered: String,
+    /// Of the back end, whose C is then of no use. shunt may know a better word, or a way around.
+    pub complaint: Option<String>,
     pub warnings: Vec<String>,
 }
 
 /// Compiles `source` as if it were in `file`. An error has what p4c said, about that file.
 pub fn run(file: &Path, source: &str) -> Result<Output, String> {
+    match run_with(file, source, &[]) {
+        // A numbered enum in a header crashes this pass. The second round has none.
+        Err(said) if said.contains("<Type_SerEnum>") => {
+            run_with(file, source, &["--excludeMidendPasses", "ParsersUnroll"])
+        }
+        outcome => outcome,
+    }
+}
+
+fn run_with(file: &Path, source: &str, options: &[&str]) -> Result<Output, String> {
     let folder = prepare(file, source).map_err(|error| error.to_string())?;
     let output = Command::new("p4c-ebpf")
         .args(["--xdp", "--emit-externs", "--maxErrorCount", "1000000"])
         .args(["--toJSON", "out.json", "--top4", "MidEndLast", "--dump", "lowered"])
+        .args(options)
         .args(["-I", "include", "-I", FOLDER, "-o", "out.c", SOURCE])
         .current_dir(folder.path())
         .stdin(Stdio::null())
@@ -51,27 +63,33 @@ pub fn run(file: &Path, source: &str) -> Result<Output, String> {
         messages(&String::from_utf8_lossy(&output.stderr), file).into_iter().partition(is_warning);
     let (excused, errors): (Vec<_>, Vec<_>) =
         errors.into_iter().partition(|it| harmless.is_match(it));
-    if !output.status.success() && !errors.is_empty() {
-        return Err(format!("\n{}", errors[..errors.len().min(20)].join("\n")));
-    }
-    if !output.status.success() && (excused.is_empty() || output.status.code() != Some(1)) {
-        return Err(format!("p4c-ebpf failed ({})", output.status));
-    }
+    let complaint = match output.status.code() {
+        Some(0) => None,
+        _ if !errors.is_empty() => Some(format!("\n{}", errors[..errors.len().min(20)].join("\n"))),
+        Some(1) if !excused.is_empty() => None,
+        _ => Some(format!("p4c-ebpf failed ({})", output.status)),
+    };
 
     let read = |path: &Path| {
         String::from_utf8_lossy(&fs::read(folder.path().join(path)).unwrap_or_default())
             .into_owned()
     };
     let dump = fs::read_dir(folder.path().join("lowered")).into_iter().flatten().flatten().next();
+    if let (None, Some(complaint)) = (&dump, &complaint) {
+        return Err(complaint.clone());
+    }
     let ir = Ir::parse(&read("out.json".as_ref()))
         .map_err(|error| format!("cannot read the JSON that p4c-ebpf wrote: {error}"))?;
     Ok(Output {
         c: read("out.c".as_ref()),
         header: read("out.h".as_ref()),
         ir,
+        complaint,
         lowered: dump.map(|entry| read(&entry.path())).unwrap_or_default(),
         // Every array table becomes a hash table here.
-        warnings: warnings.into_iter().filter(|it| !it.contains("Invalid key type")).collect(),
+        warnings: (warnings.iter().filter(|it| !it.contains("Invalid key type")))
+            .map(|it| it.replacen("warning: ", "", 1))
+            .collect(),
     })
 }
 

@@ -1,7 +1,7 @@
 //! The blocks of a program, and what in them cannot become a stage.
 
-use super::casts::is_odd;
 use super::ir::Node;
+use super::lower::is_odd;
 use super::text::pattern;
 
 const MODELS: &str = "shunt runs programs for ebpf_model.p4 and xdp_model.p4";
@@ -129,6 +129,22 @@ fn check_node(node: Node<'_>) -> Result<(), Refusal> {
     let unsupported = |near, what| Err(Refusal::at(near, format!("{what} not supported")));
     let operands = match node.kind() {
         "P4ValueSet" => return unsupported(r"\bvalue_set\b", "value_set is"),
+        "SwitchStatement" if node.text("expression.member") != "action_run" => {
+            let why = "switch works only on a table's action_run; use if";
+            return Err(Refusal::at(r"\bswitch *\([^(){]*\)", why));
+        }
+        "MethodCallExpression"
+            if node.text("method.member") == "advance"
+                && node.arguments().iter().any(|bits| bits.number().is_none()) =>
+        {
+            return unsupported(r"\badvance *\( *[a-z(]", "advance() by a variable is");
+        }
+        "P4Table" | "P4Action" | "Declaration_Instance"
+            if !pattern(r"^[\w.]+$").is_match(node.external_name()) =>
+        {
+            let why = "a @name must have only letters, digits, `_` and `.`";
+            return Err(Refusal::at(r#"@name *\( *"[\w.]*[^\w."]"#, why));
+        }
         "AddSat" | "SubSat" => return unsupported(r"\|[-+]\|", "saturating arithmetic is"),
         "Member" if node.type_of().kind() == "Type_HeaderUnion" => {
             return unsupported(r"\bheader_union\b", "header_union is");

@@ -117,12 +117,10 @@ fn field(name: &str, typed: Node<'_>) -> Result<Field, String> {
     let hint =
         format!("{} {}", last_part(name), typed.written_type().text("path.name")).to_lowercase();
     let suggests = |words| pattern(words).is_match(&hint);
-    let members = typed.type_of().list("members");
     let (bits, format) = match (typed.type_of().kind(), typed.bits()) {
-        ("Type_Boolean", _) => (1, Format::Names(vec!["false".into(), "true".into()])),
-        ("Type_Enum", _) => {
-            (32, Format::Names(members.iter().map(|it| it.name().into()).collect()))
-        }
+        ("Type_Boolean", _) => (1, Format::Names(vec![("false".into(), 0), ("true".into(), 1)])),
+        ("Type_Enum", _) => (32, Format::Names(members(typed))),
+        ("Type_SerEnum", Some(bits @ ..=64)) => (bits, Format::Names(members(typed))),
         (_, Some(8)) if suggests("proto|next_?h") => (8, Format::Protocol),
         (_, Some(32)) if suggests(r"addr|src|dst|source|dest|ip(v4|\b|_)") && !suggests("port") => {
             (32, Format::Ipv4)
@@ -139,6 +137,15 @@ fn field(name: &str, typed: Node<'_>) -> Result<Field, String> {
         }
     };
     Ok(Field { name: name.into(), bits, format })
+}
+
+/// Of the enum that is the type of `typed`.
+fn members(typed: Node<'_>) -> Vec<(String, u64)> {
+    let mask = u64::MAX >> (64 - typed.bits().unwrap_or(64).clamp(1, 64));
+    let numbered = |(place, member): (u128, Node<'_>)| {
+        (member.name().into(), member.get("value").number().unwrap_or(place) as u64 & mask)
+    };
+    (0..).zip(typed.type_of().list("members")).map(numbered).collect()
 }
 
 fn callee<'a>(program: Program<'a>, call: Node<'a>) -> Result<Node<'a>, String> {
@@ -173,13 +180,14 @@ fn matched(key: &Key, set: Node<'_>) -> Result<String, String> {
 }
 
 fn constant(field: &Field, node: Node<'_>) -> Result<u128, String> {
-    match node.kind() {
-        "BoolLiteral" => Ok(node.flag("value").into()),
-        "Member" => field.parse(node.text("member")),
-        "Cast" => constant(field, node.get("expr")),
-        _ => match node.number() {
-            Some(value) => Ok(value & field.all_ones()),
-            None => Err(format!("{} is given something other than a constant", field.name)),
-        },
-    }
+    let value = match node.kind() {
+        "BoolLiteral" => Some(node.flag("value").into()),
+        "Member" => {
+            members(node).iter().find(|it| it.0 == node.text("member")).map(|it| it.1.into())
+        }
+        "Cast" => return constant(field, node.get("expr")),
+        _ => node.number(),
+    };
+    let wrong = || format!("{} is given something other than a constant", field.name);
+    Ok(value.ok_or_else(wrong)? & field.all_ones())
 }

@@ -34,8 +34,8 @@ pub enum Format {
     Ipv6,
     Mac,
     Protocol,
-    /// Of an enum or a bool, from 0.
-    Names(Vec<String>),
+    /// Of an enum or a bool.
+    Names(Vec<(String, u64)>),
 }
 
 impl Field {
@@ -62,7 +62,9 @@ impl Field {
             Format::Ipv6 => Some(Ipv6Addr::from(value).to_string()),
             Format::Mac => Some(value.to_be_bytes().map(|b| format!("{b:02x}"))[10..].join(":")),
             Format::Protocol => PROTOCOLS.iter().find(|it| it.1 == value).map(|it| it.0.into()),
-            Format::Names(names) => names.get(value as usize).cloned(),
+            Format::Names(names) => {
+                names.iter().find(|it| value == it.1.into()).map(|it| it.0.clone())
+            }
         };
         name.unwrap_or_else(|| value.to_string())
     }
@@ -74,7 +76,7 @@ impl Field {
             Format::Ipv6 => "IPv6".into(),
             Format::Mac => "MAC".into(),
             Format::Protocol => "protocol".into(),
-            Format::Names(names) => names.join("|"),
+            Format::Names(names) => listed(names, "|"),
         }
     }
 
@@ -83,7 +85,7 @@ impl Field {
             Format::Protocol => {
                 PROTOCOLS.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| it.1)
             }
-            Format::Names(names) => names.iter().position(|name| name == text).map(|at| at as u128),
+            Format::Names(names) => names.iter().find(|it| it.0 == text).map(|it| it.1.into()),
             _ => None,
         }
     }
@@ -103,9 +105,13 @@ impl Field {
             Format::Ipv4 | Format::Ipv6 => format!("an {} address", self.type_name()),
             Format::Mac => "a MAC address".into(),
             Format::Protocol => "a protocol such as tcp, or a number from 0 to 255".into(),
-            Format::Names(names) => format!("one of {}", names.join(", ")),
+            Format::Names(names) => format!("one of {}", listed(names, ", ")),
         }
     }
+}
+
+fn listed(names: &[(String, u64)], between: &str) -> String {
+    names.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(between)
 }
 
 fn digits(text: &str, radix: u32) -> Option<u128> {

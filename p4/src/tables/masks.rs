@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::layout::{Slot, WORD};
 
-/// These three are also in shunt_p4.h, where the generated C asserts them.
+/// These three are also in shunt_p4/tables.h, and the generated C asserts them.
 pub const MAX_MASKS: usize = 32;
 pub const END: u32 = 0;
 pub const HOLE: u32 = 1;

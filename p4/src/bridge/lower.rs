@@ -1,5 +1,7 @@
-//! p4c-ebpf casts to `bit<4>` by casting to `u8`, and so keeps bits that a cast or a slice drops.
-//! Its C no longer has the width, so such a program is mended as P4 and compiled again.
+//! What can only be mended as P4, which then goes through p4c-ebpf a second time.
+//!
+//! It casts to `bit<4>` by casting to `u8`, and so keeps bits that a cast or a slice drops; and its
+//! back end does not know an `enum bit<8>`.
 
 use super::ir::Node;
 use super::program::Program;
@@ -20,13 +22,34 @@ fn goes_wrong(node: &Node<'_>) -> bool {
     }
 }
 
-/// `lowered` with a mask in each such cast, unless the program needs none.
+pub fn numbered_enums(program: Program<'_>) -> Vec<Node<'_>> {
+    program.root.list("objects").into_iter().filter(|it| it.kind() == "Type_SerEnum").collect()
+}
+
+/// `lowered` with a mask in each such cast and numbers for such enums, unless it has neither.
 pub fn mend(program: Program<'_>, lowered: &str) -> Option<String> {
-    program.code().into_iter().find(goes_wrong)?;
-    let mut lowered = restore_names(program, lowered);
+    program.code().into_iter().find(goes_wrong).or(numbered_enums(program).pop())?;
+    // Entries are in the schema by now, and p4c does not read back all that it prints of them.
+    let lowered = replace(lowered, r"(?ms)^ {8}(const )?entries = \{.*?^ {8}\}\n", "");
+    let mut lowered = restore_names(program, &lowered);
+    for declaration in numbered_enums(program) {
+        let (name, members) = (declaration.name(), declaration.list("members"));
+        lowered = replace(
+            &lowered,
+            &format!(r"enum (\S+) {name} \{{[^}}]*\}}"),
+            format!("typedef $1 {name};"),
+        );
+        for member in members {
+            let number = member.get("value").number().unwrap_or(0) as i128;
+            let used = format!(r"\b{name}\.{}\b", member.name());
+            lowered = replace(&lowered, &used, format!("(({name}){number})"));
+        }
+    }
     for alias in program.root.list("objects") {
-        if let ("Type_Typedef" | "Type_Newtype", Some(bits)) = (alias.kind(), alias.bits()) {
-            let sort = if alias.resolved().flag("isSigned") { "int" } else { "bit" };
+        if let ("Type_Typedef" | "Type_Newtype" | "Type_SerEnum", Some(bits)) =
+            (alias.kind(), alias.bits())
+        {
+            let sort = if alias.type_of().flag("isSigned") { "int" } else { "bit" };
             lowered = lowered.replace(&format!("({})", alias.name()), &format!("({sort}<{bits}>)"));
         }
     }
