@@ -17,7 +17,7 @@ from harness.shunt import FAST, ROOT, wait_until
 pytestmark = pytest.mark.nfp
 
 FRAME = bytes(v4())
-REWRITTEN = 32
+REWRITTEN, STAGED = 32, 64
 
 # program: what the checker says, and what the driver says if it gives a reason
 REFUSED = {
@@ -249,6 +249,46 @@ def test_middlebox_rules_are_kept_on_the_card(card):
     shunt.run("rule add ip-ttl 9 accept")
     assert listed() == [("host", 5), ("host", 0), ("host", 0)]
     assert "exact-rules" not in places(shunt)
+
+
+def test_a_stage_is_kept_on_the_card_and_runs_once(card):
+    def on_card(command, **traits):
+        """The kernel cuts names short, so a map is known by its traits."""
+        copies = (m for m in card.bpftool("map show") if "dev" in m and traits.items() <= m.items())
+        table = max(copy["id"] for copy in copies)
+        return card.namespace.attempt(f"bpftool map {command.format(table)}").returncode == 0
+
+    def trusts(host):
+        return on_card(f"lookup id {{}} key {host} 0 0 10", bytes_key=4, max_entries=1024)
+
+    def staged(frame):
+        plain = prefixed(card.tag(), frame, policies=1)
+        return plain[:5] + bytes([plain[5] | STAGED]) + plain[6:]
+
+    shunt, reflected = card.shunt, bytes(v4(udp(sport=19)))
+    card.plug()
+    shunt.start("--offload hw")
+    shunt.run("stage add amplification --dev nfp0 --place nic")
+    shunt.run("stage table add amplification trusted_ipv4 source=10.0.0.7 trust")
+    assert (trusts(7), trusts(8)) == (True, False)
+
+    # The host runs it unless the card says that it has.
+    assert card.receive(prefixed(card.tag(), reflected)) == []
+    assert card.receive(staged(reflected)) == [reflected]
+    assert on_card("update id {} key 4 0 0 0 value 5 0 0 0 0 0 0 0", max_entries=7)
+    assert [cell["packets"] for cell in shunt.json("stage counters")["counters"]] == [6]
+
+    former = [prefixed(card.tag(), reflected), staged(reflected)]
+    shunt.end(signal.SIGKILL)
+    shunt.start("--offload hw")
+    assert [card.receive(frame) for frame in former] == [[], [reflected]]
+    assert trusts(7)
+    shunt.run("stage table clear amplification trusted_ipv4")
+    assert not trusts(7)
+
+    # The two do not fit together.
+    [run] = shunt.json("stage add acl --dev nfp0")["runs"]
+    assert (run["place"], "instructions" in run["reason"]) == ("host", True)
 
 
 def test_forwarding_with_the_prefix_leaves_by_xdp_tx(card):

@@ -210,13 +210,6 @@ struct known_prefix {
 	__u32 size;
 };
 
-/* A struct staged on its way from XDP to TC, as metadata. */
-struct stage_note {
-	__u32 tag;
-	__u32 done;
-	__u32 verdict;
-};
-
 /*
  * What rules can read, as words of the classifier's key. Headers and names lie there in network
  * order: their first byte is a word's highest.

@@ -18,6 +18,15 @@ __noinline int parse_again(struct context *ctx)
 	return pack_headers(&prefix);
 }
 
+static __always_inline __u64 destination_of(struct context *ctx)
+{
+	const void *frame = frame_start(ctx);
+
+	if (HOOK == HOOK_XDP || frame + ETH_ALEN > frame_end(ctx))
+		return 0;
+	return joined(*(const __u32 *)frame, *(const __u16 *)(frame + 4));
+}
+
 #define RUN_ON_HOST(slot)                                                                          \
 	if (ALL_STAGES >> slot & 1 && slots >> slot & 1) {                                         \
 		if (verdict & STAGE_CHANGED || !(__u32)headers)                                    \
@@ -31,11 +40,15 @@ __noinline int parse_again(struct context *ctx)
 /* `headers` may have the hash alone. Global, so that each stage is verified once. */
 __noinline int run_stages(struct context *ctx, __u64 headers, __u32 egress, __u32 slots)
 {
+	__u64 destination = destination_of(ctx);
 	__u32 verdict = 0;
 
 	EACH_SLOT(RUN_ON_HOST)
-	if (ALL_STAGES && verdict & STAGE_CHANGED)
+	if (ALL_STAGES && verdict & STAGE_CHANGED) {
+		if (!egress && destination_of(ctx) != destination)
+			follow_destination(ctx);
 		forget_frame_sum(ctx);
+	}
 	return verdict;
 }
 

@@ -46,6 +46,9 @@ static __always_inline void mend_transport_checksum(struct context *ctx, __u32 o
 						    __u8 protocol, __u64 of_addresses,
 						    __u64 of_ports);
 
+/* After a change of the destination MAC address. */
+static __always_inline void follow_destination(struct context *ctx);
+
 /* After changes whose sum is not known. */
 static __always_inline void forget_frame_sum(struct context *ctx);
 

@@ -14,18 +14,6 @@
 
 EACH_SLOT(EMPTY_SLOT)
 
-/* Before any pull, which may lose it. A frame that goes on to another port must not keep it. */
-static __always_inline struct staged take_note(struct __sk_buff *skb)
-{
-	struct stage_note *note = (void *)(long)skb->data_meta;
-
-	if (!KNOB(KNOB_STAGES_AT_START) || likely((void *)(note + 1) > frame_start(skb)) ||
-	    note->tag != (__u32)KNOB(KNOB_PREFIX_TAG))
-		return (struct staged){};
-	note->tag = ~note->tag;
-	return (struct staged){note->done, note->verdict};
-}
-
 /* A driver may have left the headers in pages. Pulling more would copy a local sender's skb. */
 static __always_inline void pull_headers(struct __sk_buff *skb)
 {
@@ -59,7 +47,6 @@ SEC("tc")
 int shunt_tc(struct __sk_buff *skb)
 {
 	struct packet packet = {.verdict = TC_ACT_UNSPEC};
-	struct staged staged = take_note(skb);
 	const struct port *port;
 	enum reason reason;
 
@@ -71,7 +58,7 @@ int shunt_tc(struct __sk_buff *skb)
 		reason = REASON_CONSUMED;
 		packet.verdict = TC_ACT_SHOT;
 	} else {
-		reason = police(skb, &packet, staged);
+		reason = police(skb, &packet, (struct staged){});
 	}
 
 	port = port_find(skb->ifindex, &packet.slot);

@@ -59,7 +59,7 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	if (KNOB(KNOB_STRIP_FORMER) && !is_from_own_card(ctx) &&
 	    strip_former_prefix(ctx, &packet.prefix, &staged)) {
 		if (program == PROGRAM_FRONT)
-			return hand_to_tc(ctx, staged);
+			return XDP_PASS;
 		/* It has not been parsed. */
 		staged.verdict |= STAGE_CHANGED;
 		if (police(ctx, &packet, staged) < REASON_DROPPED && KNOB(KNOB_STEER))
@@ -78,7 +78,7 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	else if (unlikely(!strip_prefix(ctx, &packet.prefix, &by_nic, &staged)))
 		reason = REASON_NO_PREFIX;
 	if (program == PROGRAM_FRONT)
-		return hand_to_tc(ctx, staged);
+		return XDP_PASS;
 	if (unlikely(observe(ctx, &packet, by_nic))) {
 		reason = REASON_CONSUMED;
 		packet.verdict = XDP_DROP;

@@ -53,7 +53,7 @@ struct shunt_packet {
 	__u32 egress;
 	/* 4, 6, or 0 unless a whole IP header is there. */
 	__u8 version;
-	/* Behind any extension headers. */
+	/* Behind up to four IPv6 extension headers. */
 	__u8 protocol;
 	/* Behind up to two VLAN tags. */
 	__u8 network_offset;
@@ -66,9 +66,13 @@ struct shunt_packet {
 static __always_inline void *shunt_bytes(const struct shunt_packet *packet, __u64 offset,
 					 __u64 size)
 {
-	void *start = packet->data + offset;
+	void *start = packet->data + offset, *limit = start + size;
 
-	return start + size <= packet->end ? start : NULL;
+	/* Or the compiler drops a test that an earlier one implies, which the verifier cannot see.
+	 */
+	asm("" : "+r"(limit));
+	__builtin_assume(start != NULL);
+	return limit <= packet->end ? start : NULL;
 }
 
 /* The header as a pointer to `type`, or NULL if the frame lacks it. */
@@ -115,8 +119,8 @@ static __always_inline bool shunt_move_front(struct shunt_packet *packet, int by
 }
 
 /*
- * Mends the checksum of TCP or UDP after an aligned word has changed, also where the sender has
- * left it to a device. Pointers into the frame must then be taken anew.
+ * Mends the checksum of TCP or UDP after an aligned word has changed, on TC also where the sender
+ * has left it to a device. Pointers into the frame must then be taken anew.
  */
 static __always_inline void shunt_mend_transport(struct shunt_packet *packet, __be32 from,
 						 __be32 to, bool is_address)

@@ -15,6 +15,8 @@ pub const SOCKET: &str = "sock";
 pub const JOURNAL: &str = "rules";
 /// The custom stages'.
 pub const STAGES: &str = "stages";
+/// Either of those two, while it is being written.
+pub const DRAFT: &str = "draft";
 pub(crate) const SERVERS: &str = "servers";
 
 /// Named by the namespace's cookie, which unlike its inode number is never reused.

@@ -13,6 +13,7 @@ mod raw;
 mod rename;
 mod ring;
 mod shared;
+mod symbols;
 mod table;
 
 pub use definition::{MapDefinition, program_names};
@@ -24,9 +25,10 @@ pub use link::link;
 pub use load::{Loaded, Loader, Maps};
 pub use program::{Program, time_programs};
 pub use raw::{Entries, RawTable};
-pub use rename::{defines, needs, rename};
+pub use rename::rename;
 pub use ring::Ring;
 pub use shared::SharedArray;
+pub use symbols::{code, defines, needs};
 pub use table::Table;
 
 /// Declares the module `abi` with what the crate's build script generated from its C header.

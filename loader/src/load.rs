@@ -34,8 +34,8 @@ impl Maps {
             let map = by_id(*ids.get(&wanted.name)?).ok()?;
             // The kernel keeps only the start of a name.
             let is_same = wanted.name.starts_with(&*map.name().to_string_lossy())
-                && (map.map_type() as u32, map.key_size(), map.value_size())
-                    == (wanted.kind, wanted.key_size, wanted.value_size);
+                && (map.map_type() as u32, map.key_size(), map.value_size(), map.max_entries())
+                    == (wanted.kind, wanted.key_size, wanted.value_size, wanted.entries);
             is_same.then(|| (wanted.name.clone(), map))
         };
         Self(wanted.iter().filter_map(open).collect())

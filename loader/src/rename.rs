@@ -43,26 +43,15 @@ pub fn rename(object: &[u8], new_name: impl Fn(&str) -> String) -> Result<Vec<u8
         replace_section(&mut renamed, headers, index, &contents);
     }
     // The linker wants every licence spelt alike, and the kernel asks only whether it is the GPL.
-    if let Some((index, _)) = sections.section_by_name(NativeEndian, b"license")
-        && contents(index).map_err(bad)?.windows(3).any(|letters| letters == b"GPL")
-    {
+    if let Some((index, _)) = sections.section_by_name(NativeEndian, b"license") {
+        if !contents(index).map_err(bad)?.windows(3).any(|letters| letters == b"GPL") {
+            let problem =
+                "its licence must allow the GPL, as \"Dual MIT/GPL\" does, or be left out";
+            return Err(Error::Object(problem.into()));
+        }
         replace_section(&mut renamed, headers, index, b"Dual MIT/GPL\0");
     }
     Ok(renamed)
-}
-
-pub fn defines(object: &[u8], name: &str) -> bool {
-    use object::{Object, ObjectSymbol};
-    object::File::parse(object)
-        .is_ok_and(|file| file.symbol_by_name(name).is_some_and(|symbol| !symbol.is_undefined()))
-}
-
-/// The symbols that `object` uses and does not define.
-pub fn needs(object: &[u8]) -> Vec<String> {
-    use object::{Object, ObjectSymbol};
-    let Ok(file) = object::File::parse(object) else { return Vec::new() };
-    let undefined = file.symbols().filter(ObjectSymbol::is_undefined);
-    undefined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect()
 }
 
 fn append(strings: &mut Vec<u8>, name: &str) -> u32 {

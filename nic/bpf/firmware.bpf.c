@@ -18,14 +18,14 @@ struct {
 
 EACH_SLOT(EMPTY_SLOT)
 
-/* Only the host parses again, so any verdict but a plain pass leaves the later stages to it. */
+/* Only the host parses again, so a change leaves the later stages to it. */
 #define RUN_ON_NIC(slot)                                                                           \
-	if (KNOB(KNOB_NIC_STAGES) > slot && !staged.verdict) {                                     \
+	if (KNOB(KNOB_NIC_STAGES) > slot && !(staged.verdict & ~STAGE_TO_LINUX)) {                 \
 		front = frame_start(ctx);                                                          \
 		if ((void *)(front + 1) > frame_end(ctx))                                          \
 			return XDP_ABORTED;                                                        \
-		staged.verdict = shunt_stage_##slot(front + 1, frame_end(ctx),                     \
-						    pack_headers(&front->headers), 0, ctx);        \
+		staged.verdict |= shunt_stage_##slot(front + 1, frame_end(ctx),                    \
+						     pack_headers(&front->headers), 0, ctx);       \
 		staged.done |= KNOB(KNOB_STAGE_BIT + slot);                                        \
 	}
 

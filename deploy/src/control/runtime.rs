@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
-use shunt_host::runtime::{self, DIRECTORY, JOURNAL, SOCKET, STAGES};
+use shunt_host::runtime::{self, DIRECTORY, DRAFT, JOURNAL, SOCKET, STAGES};
 
 /// Whoever has this may change shunt's programs in the namespace.
 pub struct Runtime {
@@ -27,7 +27,7 @@ impl Runtime {
 
     /// Removes the middlebox's rules and the custom stages, which the next daemon would take over.
     pub fn forget_additions(&self) -> Result<()> {
-        [JOURNAL, STAGES].into_iter().try_for_each(|extension| {
+        [JOURNAL, STAGES, DRAFT].into_iter().try_for_each(|extension| {
             let file = self.socket.with_extension(extension);
             match fs::remove_file(&file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

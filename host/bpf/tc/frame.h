@@ -113,6 +113,22 @@ static __always_inline void mend_frame_sum(struct __sk_buff *skb, __u64 change)
 	bpf_csum_update(skb, fold_checksum(change));
 }
 
+/* eth_type_trans() */
+static __always_inline void follow_destination(struct __sk_buff *skb)
+{
+	__u32 slot, type;
+	const struct port *port = port_find(skb->ifindex, &slot);
+	const __u16 *mac = frame_start(skb);
+
+	if (!port || (void *)mac + ETH_ALEN > frame_end(skb))
+		return;
+	if (*(const __u8 *)mac & 1)
+		type = (mac[0] & mac[1] & mac[2]) == 0xffff ? PACKET_BROADCAST : PACKET_MULTICAST;
+	else
+		type = port_is_addressed(port, mac) ? PACKET_HOST : PACKET_OTHERHOST;
+	bpf_skb_change_type(skb, type);
+}
+
 /* No helper does only this. __skb_grow_rcsum() drops the sum, and segmented frames have none. */
 static __always_inline void forget_frame_sum(struct __sk_buff *skb)
 {

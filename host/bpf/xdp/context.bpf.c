@@ -60,8 +60,9 @@ __weak __hidden __noinline int shunt_stage_v1(void *data __attribute__((unused))
 SEC("xdp")
 int shunt_stage(struct xdp_md *ctx)
 {
-	__u64 headers = (__u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32();
-	__u32 egress = bpf_get_prandom_u32();
+	/* Any numbers that the verifier cannot know. */
+	__u64 headers = bpf_ktime_get_ns();
+	__u32 egress = bpf_ktime_get_ns();
 
 	return shunt_stage_v1(frame_start(ctx), frame_end(ctx), headers, egress, ctx) ? XDP_DROP
 										      : XDP_PASS;

@@ -147,6 +147,10 @@ static __always_inline void mend_frame_sum(struct xdp_md *ctx UNUSED, __u64 chan
 {
 }
 
+static __always_inline void follow_destination(struct xdp_md *ctx UNUSED)
+{
+}
+
 static __always_inline void forget_frame_sum(struct xdp_md *ctx UNUSED)
 {
 }

@@ -67,16 +67,3 @@ static __always_inline bool strip_former_prefix(struct xdp_md *ctx, struct prefi
 	}
 	return false;
 }
-
-/* Tells the program on TC which custom stages have run. Without this it runs them again. */
-static __always_inline int hand_to_tc(struct xdp_md *ctx, struct staged staged)
-{
-	struct stage_note *meta;
-
-	if (likely(!staged.done) || bpf_xdp_adjust_meta(ctx, -(int)sizeof(*meta)))
-		return XDP_PASS;
-	meta = (void *)(long)ctx->data_meta;
-	if ((void *)(meta + 1) <= frame_start(ctx))
-		*meta = (struct stage_note){KNOB(KNOB_PREFIX_TAG), staged.done, staged.verdict};
-	return XDP_PASS;
-}

@@ -108,6 +108,13 @@ impl Attachments {
                 return Ok(false);
             }
         }
+        let wanted = <[_; 2]>::from(wanted_programs(graph, port, plan)).into_iter().flatten();
+        if let Some(why) =
+            wanted.filter_map(|variant| programs.why_refused(variant).cloned()).next()
+        {
+            plan.fail(Obstacle::new(Reason::Stage, why).remedy("shunt stage remove NAME"));
+            return Ok(false);
+        }
         match self.step(graph, port, plan, programs)? {
             Step::None => return Ok(false),
             Step::Taken => {}

@@ -54,12 +54,12 @@ impl Shelf {
         knobs.with(abi::KNOB_STAGE_IN_GAP, leaf.is_some()).with_gaps_filled(leaf)
     }
 
-    /// A dry run gets empty maps in place of those that the stages write.
+    /// A dry run, and a repeated one, get empty maps in place of those that the stage writes.
     pub fn lend_maps<'a>(&'a self, mut loader: Loader<'a>, variant: Variant) -> Loader<'a> {
         for (index, (stage, maps)) in self.stages(variant.custom).enumerate() {
+            let counts = !variant.dry_run && index >= variant.repeats;
             let names = stage.maps.iter().map(|map| &map.name);
-            for name in names.filter(|name| !(variant.dry_run && stage.written_maps.contains(name)))
-            {
+            for name in names.filter(|name| counts || !stage.written_maps.contains(name)) {
                 loader = loader.reuse_as(maps, name, name_in_slot(index, name));
             }
         }
@@ -98,10 +98,14 @@ impl Copies {
                 let name = name_in_slot(index, &map.name);
                 if self.used.contains(&name) {
                     let (entries, copy) = (maps.raw(&map.name)?.entries()?, self.maps.raw(&name)?);
-                    // After an error it is not known what the card has.
-                    let present = self.entries.remove(&name).map_or_else(|| copy.entries(), Ok)?;
-                    copy.change(&present, &entries)?;
-                    self.entries.insert(name, entries);
+                    let present = self.entries.entry(name).or_default();
+                    if let Err(error) = copy.change(present, &entries) {
+                        // The card may have any of these keys now, with either value.
+                        present.extend(entries);
+                        present.values_mut().for_each(Vec::clear);
+                        return Err(error.into());
+                    }
+                    *present = entries;
                 }
             }
         }

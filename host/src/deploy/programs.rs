@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use libbpf_rs::libbpf_sys::{
-    BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_meta, BPF_FUNC_xdp_adjust_tail,
-};
+use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
 use shunt_loader::{Loaded, Loader, Maps, Program};
 use shunt_monitor::apps::Linkage;
 use shunt_nic::{Firmware, Secrets};
@@ -55,6 +53,7 @@ pub struct Programs {
     pub shelf: Shelf,
     /// Those that run their custom stages but accelerate nothing, and why.
     crowded: BTreeMap<Variant, String>,
+    refused: BTreeMap<Variant, String>,
 }
 
 impl Programs {
@@ -107,6 +106,7 @@ impl Programs {
             refusal_of_apps: None,
             shelf: Shelf::default(),
             crowded: BTreeMap::new(),
+            refused: BTreeMap::new(),
         })
     }
 
@@ -128,6 +128,7 @@ impl Programs {
     pub fn set_shelf(&mut self, shelf: Shelf) {
         self.loaded.retain(|variant, _| shelf.has(variant.custom));
         self.crowded.retain(|variant, _| shelf.has(variant.custom));
+        self.refused.retain(|variant, _| shelf.has(variant.custom));
         self.shelf = shelf;
     }
 
@@ -177,6 +178,14 @@ impl Programs {
         Ok(theirs.is_some())
     }
 
+    /// Why `variant` cannot be had, if its custom stages are the cause.
+    pub fn why_refused(&mut self, variant: Variant) -> Option<&String> {
+        if !variant.custom.is_empty() && !self.refused.contains_key(&variant) {
+            drop(self.get(variant));
+        }
+        self.refused.get(&variant)
+    }
+
     pub fn get(&mut self, variant: Variant) -> Result<&Program> {
         if !self.loaded.contains_key(&variant) {
             let mut loaded = self.load(variant, self.linked(variant));
@@ -187,12 +196,12 @@ impl Programs {
             }
             // Stages that fitted when they were added stay enforced when the pipeline has grown.
             if !variant.custom.is_empty()
-                && variant.entry != Entry::Front
                 && let Err(error) = loaded
             {
-                self.crowded
-                    .insert(variant, refusal("the pipeline with its stages", error).to_string());
+                let why = refusal("the pipeline with its stages", error).to_string();
                 loaded = self.load(variant.unaccelerated(), &self.plain);
+                let record = if loaded.is_ok() { &mut self.crowded } else { &mut self.refused };
+                record.insert(variant, why);
             }
             let [program] = loaded?.programs;
             self.loaded.insert(variant, program);
@@ -248,7 +257,6 @@ impl Programs {
         let linked = self.linked(variant);
         let knobs = (linked.linkage.add_to(variant.knobs(&self.constants)))
             .without_helper(BPF_FUNC_xdp_adjust_head)
-            .without_helper(BPF_FUNC_xdp_adjust_meta)
             .without_helper(BPF_FUNC_xdp_adjust_tail);
         let loader = Loader::new(linked.object(variant.entry), &knobs);
         Ok(self.loader(variant, linked, loader).open(&[variant.program_name()])?)

@@ -54,6 +54,8 @@ pub struct Variant {
     pub custom: Chain,
     /// By position, a bit for each of those slots.
     pub custom_at: [u8; 3],
+    /// So many of the first have counted the packet on the NIC, and run again for their verdict.
+    pub repeats: usize,
 }
 
 impl Variant {
@@ -95,7 +97,8 @@ impl Variant {
             // It gets no prefix, so of the NIC's work it is spared only the counting.
             let counted = plan.firmware.is_some_and(|(firmware, _)| firmware.count);
             let firmware = counted.then(|| Firmware { count: true, ..Default::default() });
-            return Self { entry: Entry::Tc, firmware, ..stages };
+            let repeats = plan.firmware.map_or(0, |(firmware, _)| firmware.custom.slots().count());
+            return Self { entry: Entry::Tc, firmware, repeats, ..stages };
         }
         let Self { firmware, emulated, strips_former, .. } = Self::front(plan);
         let entry = if stacked.into_iter().any(has) {
@@ -124,7 +127,11 @@ impl Variant {
     /// With the stages that must run, and none that only accelerates.
     pub fn unaccelerated(self) -> Self {
         Self {
-            entry: if self.entry == Entry::Tc { Entry::Tc } else { Entry::Router },
+            entry: if matches!(self.entry, Entry::Rules | Entry::Stack) {
+                Entry::Router
+            } else {
+                self.entry
+            },
             routes: PerFamily::default(),
             filters: false,
             tracks: false,

@@ -6,6 +6,7 @@ mod servers;
 mod stages;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ use crate::graph::{Monitoring, Wishes};
 use crate::introspect::{Depth, Watcher};
 use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
-use crate::stages::{Resident, Store};
+use crate::stages::{Custom, Resident, Store};
 use crate::steering::Registry;
 use crate::{Error, FastCounts, Graph, Options, Plan, Result, Status};
 
@@ -77,6 +78,8 @@ pub struct Engine {
     registry: Registry,
     stages: Vec<Resident>,
     store: Store,
+    /// The stage that is being added.
+    newcomer: Option<Arc<Custom>>,
     graph: Graph,
     plan: Plan,
     attaches: bool,
@@ -107,6 +110,7 @@ impl Engine {
             middlebox: new_middlebox(&kernel, &options),
             registry: Registry::open()?,
             stages: Vec::new(),
+            newcomer: None,
             store: Store(options.stage_file.clone()),
             options,
             watcher,
@@ -148,7 +152,7 @@ impl Engine {
         }
         let mirrors = self.monitor_settings().mirror;
         self.require_a_way_in().and(self.check_mirrors(&mirrors))?;
-        self.save_stages(&self.stages)?;
+        self.take_over_stages()?;
         (self.attaches, self.unsettled) = (true, true);
         self.catch_up(Depth::Poll)?;
         self.require_a_way_in().and(self.check_mirrors(&mirrors))
@@ -276,6 +280,7 @@ impl Engine {
             self.wishes.refused = self.pipeline.xdp_refusals().collect();
             self.graph = Graph::rebuild(&self.watcher.snapshot, Some(&self.graph), &self.wishes);
             self.plan = Plan::build(&self.graph, &self.options, self.pipeline.card_refusals());
+            self.require_newcomer()?;
             self.pipeline.fill_tables(&self.graph, &self.plan)?;
         }
         self.pipeline.update_neighbours(&refresh.neighbours)?;

@@ -27,8 +27,12 @@ pub fn add(snapshot: &Snapshot, graph: &mut Graph, wishes: &Wishes) {
         let is_seen_above = master.is_some_and(|master| master.hook.is_some());
         let is_policed = wishes.middlebox.covers(&port.link);
         let server = wishes.servers.get(&port.link.ifindex).filter(|_| hook == Hook::Xdp);
+        let runs_on = |port: &Port, stage: &Custom| {
+            port.hook.is_some_and(|hook| hook == Hook::Xdp || !stage.needs_xdp)
+                && wishes.staging.wanted_on(&port.link).any(|wanted| wanted == stage)
+        };
         let may_run = |stage: &&Custom| {
-            (hook == Hook::Xdp || !stage.needs_xdp) && !(is_seen_above && stage.devices.is_empty())
+            runs_on(port, stage) && !master.is_some_and(|master| runs_on(master, stage))
         };
         let custom = Vec::from_iter(wishes.staging.wanted_on(&port.link).filter(may_run));
         let custom_at =
@@ -112,12 +116,14 @@ fn forwarding(
     let any = |has: &dyn Fn(&Port) -> bool| above.iter().any(|port| has(port));
     let tunnels =
         || graph.stacks.tables.tunnels.keys().filter_map(|&ifindex| snapshot.link(ifindex));
-    let is_named =
-        |link: &Link| wishes.staging.wanted_on(link).any(|stage| !stage.devices.is_empty());
+    let is_staged = |link: &Link| {
+        wishes.staging.covers(link)
+            && graph.port_of(link.ifindex).is_some_and(|port| port.hook.is_some())
+    };
     let unwraps = hook == Hook::Xdp
         && graph.stacks.tunnel_port != 0
         && any(&|port| routes(snapshot, &port.link, Family::Ipv4))
-        && !tunnels().any(|tunnel| wishes.middlebox.covers(tunnel) || is_named(tunnel));
+        && !tunnels().any(|tunnel| wishes.middlebox.covers(tunnel) || is_staged(tunnel));
     let routed = |family| {
         any(&|port| routes(snapshot, &port.link, family))
             || (unwraps && tunnels().any(|link| routes(snapshot, link, family)))

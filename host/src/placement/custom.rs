@@ -2,7 +2,7 @@
 
 use shunt_nic::name_in_slot;
 
-use crate::stages::{Custom, Placing, Position};
+use crate::stages::{Custom, MAX_READ_ENTRIES, Placing, Position};
 
 /// What holds on every card.
 pub fn check_wishes(stage: &Custom) -> Result<(), String> {
@@ -18,11 +18,17 @@ pub fn check_wishes(stage: &Custom) -> Result<(), String> {
 
 /// For one that the static checker has accepted.
 pub fn check_effects(stage: &Custom, forwards_by_tc: bool) -> Result<(), String> {
+    if let Some(map) = stage.large_maps().next() {
+        return Err(format!(
+            "map {} has more than the {MAX_READ_ENTRIES} entries that shunt copies to a card",
+            map.name
+        ));
+    }
     if let Some(map) = stage.state() {
         return Err(format!("it keeps state in map {map}, which the host could not see on a card"));
     }
-    if forwards_by_tc && stage.writes_packet {
-        return Err("it rewrites packets, and TC cannot always tell that a card has done so".into());
+    if forwards_by_tc && !stage.is_repeatable {
+        return Err("it rewrites packets or draws random numbers, and TC, which gets no prefix, would run it again".into());
     }
     Ok(())
 }

@@ -15,6 +15,8 @@ pub const XDP_CONTEXT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/xdp_con
 pub const TC_CONTEXT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tc_context.bpf.o"));
 /// In [`XDP_CONTEXT`]: it calls one stage, and does nothing else.
 pub(super) const TRIAL_PROGRAM: &str = "shunt_stage";
+/// The daemon reads a map one entry at a time, and must not be kept from its lease.
+pub const MAX_READ_ENTRIES: u32 = 1 << 16;
 const MAX_NAME: usize = 32;
 
 pub struct Custom {
@@ -28,7 +30,8 @@ pub struct Custom {
     pub(crate) schema: Option<Schema>,
     pub(crate) maps: Vec<MapDefinition>,
     pub(crate) written_maps: Vec<String>,
-    pub(crate) writes_packet: bool,
+    /// A second run would find the same packet, and give the same verdict.
+    pub(crate) is_repeatable: bool,
     pub(crate) resizes_packet: bool,
     pub(crate) needs_xdp: bool,
     pub(crate) leaf: Option<Leaf>,
@@ -103,7 +106,7 @@ impl Custom {
             slot: Slot { serial: SERIAL.fetch_add(1, Ordering::Relaxed), bit },
             schema: Schema::of(&object)?,
             written_maps: report.written_maps,
-            writes_packet: report.writes_packet,
+            is_repeatable: !report.writes_packet && !report.is_random,
             resizes_packet: report.resizes_packet,
             needs_xdp: has_sockets
                 || report.resizes_packet
@@ -121,13 +124,31 @@ impl Custom {
 
     /// Each with the name that its user knows, and that of its map.
     pub(crate) fn counters(&self) -> Vec<(String, String)> {
-        let counts = |map: &&MapDefinition| {
-            [BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_PERCPU_ARRAY].contains(&map.kind)
-                && map.value_size as usize == size_of::<u64>()
-                && self.written_maps.contains(&map.name)
-        };
-        let of_c = self.maps.iter().filter(counts).map(|map| (map.name.clone(), map.name.clone()));
-        self.schema.as_ref().map_or_else(|| of_c.collect(), Schema::counters)
+        let of_c = self
+            .maps
+            .iter()
+            .filter(|map| self.counts_in(map))
+            .map(|map| (map.name.clone(), map.name.clone()));
+        let mut all = self.schema.as_ref().map_or_else(|| of_c.collect(), Schema::counters);
+        all.retain(|(_, map)| self.large_maps().all(|large| large.name != *map));
+        all
+    }
+
+    pub(crate) fn large_maps(&self) -> impl Iterator<Item = &MapDefinition> {
+        self.maps.iter().filter(|map| map.entries > MAX_READ_ENTRIES)
+    }
+
+    /// Of those that [`Self::counters`] leaves out.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        self.large_maps().filter(|map| self.counts_in(map)).map(|MapDefinition { name, .. }| {
+            format!("map {name} has more than {MAX_READ_ENTRIES} cells, so shunt stage counters leaves it out")
+        })
+    }
+
+    fn counts_in(&self, map: &MapDefinition) -> bool {
+        [BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_PERCPU_ARRAY].contains(&map.kind)
+            && map.value_size as usize == size_of::<u64>()
+            && self.written_maps.contains(&map.name)
     }
 
     /// A map that it writes and that is no counter, so that a card's copy would be of no use.

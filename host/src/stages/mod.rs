@@ -12,7 +12,7 @@ use shunt_p4::{Language, TableChange};
 
 pub use crate::placement::options::{Placing, Position};
 pub use code::Custom;
-pub(crate) use code::{TC_CONTEXT, XDP_CONTEXT};
+pub(crate) use code::{MAX_READ_ENTRIES, TC_CONTEXT, XDP_CONTEXT};
 pub(crate) use refusal::refusal;
 pub(crate) use resident::Resident;
 pub(crate) use store::{Record, Store};

@@ -21,7 +21,7 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// Has the verifier judge it alone, and fills its tables. It gets the entries of `former`, and
+    /// Has the verifier judge it alone, and changes no table yet. It gets the entries of `former`, and
     /// the maps that `former` names if their code is the same.
     pub fn load(mut record: Record, former: Option<&Record>) -> Result<Self> {
         let custom = Custom::read(&record.stage, record.bit)?;
@@ -30,16 +30,12 @@ impl Resident {
             None if record.stage.entries.is_empty() => Default::default(),
             None => return Err(has_no_tables(&custom.name)),
         };
-        let same = former.filter(|former| former.stage.object == custom.object);
+        let same = former.filter(|former| has_code_of(&custom, former));
         let kept = same.map(|same| Maps::surviving(&custom.maps, &same.maps)).unwrap_or_default();
         let loaded =
             Loader::new(&custom.trial, &Knobs::default()).reuse(&kept, &[]).load([TRIAL_PROGRAM]);
         let maps =
             loaded.map_err(|error| refusal(&format!("stage {}", custom.name), error.into()))?.maps;
-        for (name, wanted) in &contents {
-            let table = maps.raw(name)?;
-            table.change(&table.entries()?, wanted)?;
-        }
         let own = maps.ids().filter(|(name, _)| custom.maps.iter().any(|map| map.name == *name));
         record.maps = own.map(|(name, id)| (name.into(), id)).collect();
         if !record.is_configured {
@@ -69,6 +65,15 @@ impl Resident {
         Ok(contents)
     }
 
+    /// Makes its tables hold its contents, whatever they had.
+    pub fn settle(&self) -> Result<()> {
+        for (name, wanted) in &self.contents {
+            let table = self.maps.raw(name)?;
+            table.change(&table.entries()?, wanted)?;
+        }
+        Ok(())
+    }
+
     /// After an error the tables are as they were.
     pub fn fill(&mut self, contents: Contents) -> Result<()> {
         let changed = contents
@@ -76,15 +81,19 @@ impl Resident {
             .zip(self.contents.values())
             .try_for_each(|((name, wanted), present)| self.maps.raw(name)?.change(present, wanted));
         if changed.is_err() {
-            for (name, wanted) in &self.contents {
-                let table = self.maps.raw(name)?;
-                table.change(&table.entries()?, wanted)?;
-            }
+            self.settle()?;
         }
         changed?;
         self.contents = contents;
         Ok(())
     }
+}
+
+/// Their debugging information may differ, as it names folders.
+fn has_code_of(custom: &Custom, former: &Record) -> bool {
+    let theirs = &former.stage.object;
+    shunt_loader::code(theirs) == shunt_loader::code(&custom.object)
+        && Schema::of(theirs).is_ok_and(|schema| schema == custom.schema)
 }
 
 fn first_contents(

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use shunt_p4::Contents;
 
 use super::{MAX_STAGES, NewStage};
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 const VERSION: u32 = 1;
 
@@ -129,7 +129,7 @@ impl Store {
 }
 
 fn replace(path: &Path, saved: &Saved) -> io::Result<()> {
-    let draft = path.with_extension("stages-draft");
+    let draft = path.with_extension(runtime::DRAFT);
     let mut file =
         File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
     let written =

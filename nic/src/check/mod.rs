@@ -34,6 +34,7 @@ pub struct Report {
     pub written_maps: Vec<String>,
     pub writes_packet: bool,
     pub resizes_packet: bool,
+    pub is_random: bool,
 }
 
 /// Checks the XDP program `name` in the ELF file `object`, whose knobs have been set.
@@ -69,6 +70,7 @@ pub fn check(object: &[u8], name: &str, profile: &Profile) -> Result<Report> {
         written_maps: written.map(|&index| code.maps[index].name.clone()).collect(),
         writes_packet: found.writes_packet,
         resizes_packet: found.resizes_packet,
+        is_random: found.is_random,
     })
 }
 

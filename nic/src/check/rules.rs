@@ -10,9 +10,12 @@ const DATA_END: i16 = 4;
 const RX_QUEUE_INDEX: i16 = 16;
 
 pub const MAP_LOOKUP: i32 = 1;
+pub const RANDOM: i32 = 7;
 pub const ADJUST_HEAD: i32 = 44;
 pub const REDIRECT_MAP: i32 = 51;
 pub const ADJUST_TAIL: i32 = 65;
+/// `bpf_for_each_map_elem` and `bpf_loop`, whose callbacks the checker does not follow.
+pub const CALLING_BACK: [i32; 2] = [164, 181];
 /// Those that a stage is likely to want.
 const HELPER_NAMES: [(i32, &str); 8] = [
     (2, "bpf_map_update_elem"),
@@ -26,7 +29,7 @@ const HELPER_NAMES: [(i32, &str); 8] = [
 ];
 const HELPERS: [(i32, Capability); 4] = [
     (MAP_LOOKUP, Capability::MapLookup),
-    (7, Capability::Random),
+    (RANDOM, Capability::Random),
     (ADJUST_HEAD, Capability::AdjustHead),
     (ADJUST_TAIL, Capability::AdjustTail),
 ];
@@ -99,7 +102,10 @@ pub fn access(instruction: Instruction, pointer: Value, profile: &Profile) -> Ru
     if instruction.mode() == ATOMIC {
         let adds = instruction.imm == ADD.into() && offers(Capability::AtomicAdd);
         require(adds, "has an atomic operation other than a non-fetching add")?;
-        require(matches!(pointer, Value::MapEntry { .. }), "has an atomic add outside a map")?;
+        require(
+            matches!(pointer, Value::MapEntry { .. }),
+            "has an atomic add outside a map, or to one of several",
+        )?;
     }
     let loads = instruction.class() == LDX;
     match pointer {

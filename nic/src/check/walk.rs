@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cost::cost;
 use super::instruction::*;
 use super::object::{Code, Reference};
-use super::rules::{self, ADJUST_HEAD, ADJUST_TAIL, MAP_LOOKUP, REDIRECT_MAP, Rule};
+use super::rules::{
+    self, ADJUST_HEAD, ADJUST_TAIL, CALLING_BACK, MAP_LOOKUP, RANDOM, REDIRECT_MAP, Rule,
+};
 use super::state::State;
 use super::value::{ANY, Value};
 use crate::Profile;
@@ -26,6 +28,7 @@ pub struct Findings {
     pub written_maps: BTreeSet<usize>,
     pub writes_packet: bool,
     pub resizes_packet: bool,
+    pub is_random: bool,
     pub stack_bytes: u32,
 }
 
@@ -163,14 +166,23 @@ impl Walk<'_> {
         }
     }
 
+    fn assume_any_write(&mut self) {
+        self.found.written_maps.extend(0..self.code.maps.len());
+        self.found.writes_packet = true;
+    }
+
     fn call_helper(&mut self, state: &mut State, number: i32) {
         let [_, first, second, ..] = state.frame.registers;
         self.apply(rules::helper(number, second, self.profile));
+        self.found.is_random |= number == RANDOM;
         self.found.resizes_packet |= [ADJUST_HEAD, ADJUST_TAIL].contains(&number);
         if let Value::Map(map) = first
             && ![MAP_LOOKUP, REDIRECT_MAP].contains(&number)
         {
             self.found.written_maps.insert(map);
+        }
+        if CALLING_BACK.contains(&number) || (first == Value::Mixed && number != MAP_LOOKUP) {
+            self.assume_any_write();
         }
         state.returned(match first {
             Value::Map(map) if number == MAP_LOOKUP => Value::MapEntry { map, offset: Some(0) },
@@ -194,11 +206,8 @@ impl Walk<'_> {
             _ if loads => {}
             Value::Context | Value::Stack { .. } => {}
             Value::MapEntry { map, .. } => _ = self.found.written_maps.insert(map),
-            Value::Mixed => {
-                self.found.written_maps.extend(0..self.code.maps.len());
-                self.found.writes_packet = true;
-            }
-            _ => self.found.writes_packet = true,
+            Value::Packet => self.found.writes_packet = true,
+            _ => self.assume_any_write(),
         }
         match pointer {
             Value::Context => return Value::Packet,

@@ -47,6 +47,7 @@ impl Engine {
             record.bit = former.bit;
         }
         let new = Resident::load(record, former.as_ref())?;
+        new.settle()?;
         let (before, mut after) = (self.stages.clone(), self.stages.clone());
         let index = known.unwrap_or(after.len());
         after.splice(index..index + usize::from(known.is_some()), [new.clone()]);
@@ -58,9 +59,10 @@ impl Engine {
             self.pipeline.use_stages(&before);
             return Err(error);
         }
-        // A driver's or a card's refusal shows only now.
-        let is_met = |engine: &Self| runs::require(&new.custom, &engine.graph, &engine.plan);
-        if let Err(error) = self.exchange_stages(after).and_then(|()| is_met(self)) {
+        self.newcomer = Some(new.custom);
+        let exchanged = self.exchange_stages(after).and_then(|()| self.require_newcomer());
+        self.newcomer = None;
+        if let Err(error) = exchanged {
             self.save_stages(&before).and(self.exchange_stages(before))?;
             return Err(error);
         }
@@ -132,6 +134,7 @@ impl Engine {
         }
         if self.options.is_rehearsal {
             self.store = Store(None);
+            self.take_over_stages()?;
         }
         self.pipeline.use_stages(&self.stages);
         self.wishes.staging = self.staging(&self.stages);
@@ -139,7 +142,19 @@ impl Engine {
         if self.unsettled { self.catch_up(Depth::Poll).map(drop) } else { Ok(()) }
     }
 
-    pub(super) fn save_stages(&self, stages: &[Resident]) -> Result<()> {
+    /// Kept maps are in use, so this waits until the daemon is sure to start.
+    pub(super) fn take_over_stages(&self) -> Result<()> {
+        self.save_stages(&self.stages)?;
+        self.stages.iter().try_for_each(Resident::settle)
+    }
+
+    /// A driver's or a card's refusal shows only while attaching, and must stop that before a port
+    /// gets a program with neither the old stage nor the new.
+    pub(super) fn require_newcomer(&self) -> Result<()> {
+        self.newcomer.iter().try_for_each(|new| runs::require(new, &self.graph, &self.plan))
+    }
+
+    fn save_stages(&self, stages: &[Resident]) -> Result<()> {
         self.store.write(stages.iter().map(Resident::record).collect())
     }
 
@@ -189,8 +204,12 @@ impl Engine {
             let why = self.pipeline.why_crowded(&self.graph, port, plan)?;
             Some(format!("nothing is accelerated on {}, since {why}", plan.name))
         });
-        let warnings =
-            stage.warnings.iter().cloned().chain(runs::warnings(custom, &runs, &self.plan));
+        let warnings = stage.warnings.iter().cloned().chain(runs::warnings(
+            custom,
+            &runs,
+            &self.graph,
+            &self.plan,
+        ));
         StageReport {
             name: custom.name.clone(),
             language: if custom.schema.is_some() { Language::P4 } else { Language::C },
@@ -198,7 +217,7 @@ impl Engine {
             devices: custom.devices.clone(),
             place: custom.place,
             maps: stage.map_ids().clone(),
-            warnings: warnings.chain(crowded).collect(),
+            warnings: warnings.chain(custom.warnings()).chain(crowded).collect(),
             runs,
         }
     }

@@ -7,6 +7,7 @@ use crate::stages::{Custom, Placing, Position, Run};
 use crate::{Error, Graph, Plan, Result};
 
 const NIC: &str = "nic";
+const OVERTAKES: &str = "it needs XDP, and would overtake the rules or stages on TC there";
 
 /// For each interface that it names, or else each that it should be on.
 pub fn of(stage: &Custom, graph: &Graph, plan: &Plan) -> Vec<Run> {
@@ -16,7 +17,7 @@ pub fn of(stage: &Custom, graph: &Graph, plan: &Plan) -> Vec<Run> {
                 Some(placed) => {
                     (if placed.place == Place::Nic { NIC } else { "host" }, placed.reason.clone())
                 }
-                None => (Run::NOWHERE, why_not(stage, port, plan)?),
+                None => (Run::NOWHERE, why_not(stage, graph, port, plan)?),
             };
         Some(Run { interface: plan.name.clone(), place: place.into(), reason })
     };
@@ -30,19 +31,21 @@ pub fn of(stage: &Custom, graph: &Graph, plan: &Plan) -> Vec<Run> {
 }
 
 /// `None` where it is not expected.
-fn why_not(stage: &Custom, port: &Port, plan: &InterfacePlan) -> Option<String> {
+fn why_not(stage: &Custom, graph: &Graph, port: &Port, plan: &InterfacePlan) -> Option<String> {
     let is_named = stage.devices.contains(&plan.name);
     let is_implied = stage.devices.is_empty() && plan.selected;
     let lacks_xdp = stage.needs_xdp && port.hook == Some(Hook::Tc);
-    if !(is_named || (is_implied && (lacks_xdp || plan.attach == Attach::Failed))) {
+    let master = port.link.master.and_then(|master| graph.port_of(master));
+    let runs_above = master.is_some_and(|master| master.stages.contains(&Stage::of(stage)));
+    if runs_above || !(is_named || (is_implied && (lacks_xdp || plan.attach == Attach::Failed))) {
         return None;
     }
     Some(match &plan.left_to_linux {
-        _ if lacks_xdp && port.is_policed() && port.link.could_run_xdp() => {
-            "it needs XDP, and other rules or stages run on TC there, which it would overtake"
-                .into()
-        }
-        _ if lacks_xdp => "it needs XDP, which is not to be had there".into(),
+        _ if lacks_xdp && port.is_policed() && port.link.could_run_xdp() => OVERTAKES.into(),
+        _ if lacks_xdp => format!(
+            "it needs XDP, which its driver ({}) lacks, or refuses at an MTU of {}",
+            port.link.driver.name, port.link.mtu
+        ),
         _ if port.stages.contains(&Stage::Consume) => "it is a mirror port".into(),
         Some(why) => why.detail.clone(),
         None => BELOW.into(),
@@ -59,7 +62,7 @@ pub fn require(stage: &Custom, graph: &Graph, plan: &Plan) -> Result<()> {
     for Run { interface, place, reason } in runs {
         let (verb, remedy) = match place.as_str() {
             Run::NOWHERE if !is_insisted => continue,
-            Run::NOWHERE if stage.needs_xdp => {
+            Run::NOWHERE if reason == OVERTAKES => {
                 ("run on", "--dev with another port, or shunt run --hook xdp")
             }
             Run::NOWHERE => ("run on", "--dev with a port that shunt plan shows with a hook"),
@@ -75,7 +78,7 @@ pub fn require(stage: &Custom, graph: &Graph, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-pub fn warnings(stage: &Custom, runs: &[Run], plan: &Plan) -> Vec<String> {
+pub fn warnings(stage: &Custom, runs: &[Run], graph: &Graph, plan: &Plan) -> Vec<String> {
     let forwards = |name: &String| {
         let plan = plan.interfaces.iter().find(|plan| plan.name == *name);
         plan.is_some_and(|plan| {
@@ -85,12 +88,23 @@ pub fn warnings(stage: &Custom, runs: &[Run], plan: &Plan) -> Vec<String> {
         })
     };
     let of_run = |Run { interface, place, reason }: &Run| match place.as_str() {
+        Run::NOWHERE if reason == OVERTAKES => {
+            Some(format!("it does not run on {interface}: {reason}; shunt stop frees that hook"))
+        }
         Run::NOWHERE => Some(format!("it does not run on {interface}: {reason}")),
         NIC => None,
         _ => (stage.place == Placing::Nic)
             .then(|| format!("it runs on the host for {interface}: {reason}")),
     };
     let mut warnings = Vec::from_iter(runs.iter().filter_map(of_run));
+    let is_overtaken = |port: &&Port| {
+        port.hook == Some(Hook::Tc)
+            && port.stages.contains(&Stage::of(stage))
+            && port.link.tc.foreign().next().is_some()
+    };
+    warnings.extend(graph.ports.iter().filter(is_overtaken).map(|port| {
+        format!("tc filters on {} come first, and it sees only what they pass on", port.link.name)
+    }));
     if runs.is_empty() {
         warnings.push("no interface has it for now".into());
     } else if stage.at != Position::Start && !runs.iter().any(|run| forwards(&run.interface)) {
