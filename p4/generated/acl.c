@@ -145,10 +145,10 @@ SHUNT_STAGE(p4_packet)
 			.ebpf_valid = 0
 		},
 	};
-	u64 p4_at_headers_fragment = P4_NOWHERE;
-	u64 p4_at_headers_ipv4 = P4_NOWHERE;
-	u64 p4_at_headers_ipv6 = P4_NOWHERE;
-	u64 p4_at_headers_ports = P4_NOWHERE;
+	P4_START(p4_at_headers_fragment);
+	P4_START(p4_at_headers_ipv4);
+	P4_START(p4_at_headers_ipv6);
+	P4_START(p4_at_headers_ports);
 	u8 pass = false;
 	goto start;
 	fragment: {

@@ -141,9 +141,9 @@ SHUNT_STAGE(p4_packet)
 			.ebpf_valid = 0
 		},
 	};
-	u64 p4_at_headers_ipv4 = P4_NOWHERE;
-	u64 p4_at_headers_ipv6 = P4_NOWHERE;
-	u64 p4_at_headers_udp = P4_NOWHERE;
+	P4_START(p4_at_headers_ipv4);
+	P4_START(p4_at_headers_ipv6);
+	P4_START(p4_at_headers_udp);
 	u8 pass = false;
 	goto start;
 	ipv4: {

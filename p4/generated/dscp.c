@@ -113,9 +113,9 @@ SHUNT_STAGE(p4_packet)
 			.ebpf_valid = 0
 		},
 	};
-	u64 p4_at_headers_ipv4 = P4_NOWHERE;
-	u64 p4_at_headers_ipv6 = P4_NOWHERE;
-	u64 p4_at_headers_ports = P4_NOWHERE;
+	P4_START(p4_at_headers_ipv4);
+	P4_START(p4_at_headers_ipv6);
+	P4_START(p4_at_headers_ports);
 	struct p4_xdp_input input = {shunt_ingress(p4_packet)};
 	struct p4_xdp_output output = {};
 	goto start;

@@ -14,10 +14,15 @@
 	if (!P4_REACH(p4_offset, bytes))                                                           \
 	goto reject
 
-/* The start of a header that was not extracted. */
-#define P4_NOWHERE 0xffff
+/*
+ * Where a header was extracted, and whether. No offset stands for "not", since the verifier of
+ * Linux 6.1 also follows paths on which the two disagree.
+ */
+#define P4_START(start)                                                                            \
+	u64 start = 0;                                                                             \
+	bool has_##start = false
 
-#define P4_TAKE(start, bytes) (start = p4_offset, p4_offset += (bytes))
+#define P4_TAKE(start, bytes) (has_##start = true, start = p4_offset, p4_offset += (bytes))
 
 #define P4_SKIP(bytes)                                                                             \
 	P4_NEED(bytes);                                                                            \
@@ -32,7 +37,7 @@
 /* Sets a header's bytes aside, which takes far less stack than its fields would. */
 #define P4_KEEP(kept, start, bytes)                                                                \
 	u8 kept[bytes] __attribute__((aligned(4))) = {};                                           \
-	if (start != P4_NOWHERE && P4_REACH(start, bytes))                                         \
+	if (has_##start && P4_REACH(start, bytes))                                                 \
 		P4_LOAD_WIDE(kept, 0);                                                             \
 	asm volatile("" : : "r"(kept) : "memory")
 

@@ -162,7 +162,10 @@ fn in_place(headers: &[Header], states: &str) -> Result<String, Refusal> {
 fn anew(headers: &[Header], states: &str) -> Result<String, Refusal> {
     let (mut before, mut after) = (String::from("int p4_surplus = p4_offset;\n"), String::new());
     for (at, header @ Header { place, spans, bytes }) in headers.iter().enumerate() {
-        let start = start(header, states).unwrap_or_else(|| "P4_NOWHERE".into());
+        if start(header, states).is_none() {
+            _ = writeln!(before, "P4_START(p4_nowhere_{at});");
+        }
+        let start = start(header, states).unwrap_or_else(|| format!("p4_nowhere_{at}"));
         let condition = format!("if ({place}.ebpf_valid)");
         _ = writeln!(before, "P4_KEEP(p4_kept_{at}, {start}, {bytes});");
         _ = writeln!(before, "{condition} p4_surplus -= {bytes};");

@@ -114,7 +114,7 @@ fn advance(bits: &str) -> Result<String, Refusal> {
 pub fn declarations(c: &str) -> String {
     let taken = pattern(r"P4_TAKE\((\w+)");
     let names: BTreeSet<String> = taken.captures_iter(c).map(|found| found[1].into()).collect();
-    names.iter().map(|name| format!("u64 {name} = P4_NOWHERE;\n")).collect()
+    names.iter().map(|name| format!("P4_START({name});\n")).collect()
 }
 
 /// Whether on each path through the mended `c`, the bytes taken are some of `emitted`, in order.
