@@ -30,7 +30,8 @@ pub fn refusal(what: &str, error: Error) -> Error {
     let hint = hint.map(|hint| format!("\n  try: {}", hint.1)).unwrap_or_default();
     Error::StageRefused {
         summary: format!("the kernel refused {what}:\n  {said}{hint}"),
-        log: log[log.ceil_char_boundary(log.len().saturating_sub(KEPT_BYTES))..].into(),
+        log: String::from_utf8_lossy(&log.as_bytes()[log.len().saturating_sub(KEPT_BYTES)..])
+            .into(),
     }
 }
 
