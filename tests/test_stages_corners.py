@@ -149,3 +149,19 @@ def test_a_member_of_a_bond_meets_a_stage_once(ports, devices):
         lab.run(f"stage add protocols {devices}")
         lab.send([DENIED] * 3)
         assert 3 in lab.counters("protocols").values()
+
+
+@pytest.mark.guest
+def test_a_stage_too_large_for_a_late_port_costs_no_other_port_its_speed():
+    large = for_udp('char room[400] = {}; asm volatile("" : : "r"(room) : "memory");')
+    with contextlib.closing(Lab("tc")) as lab:
+        lab.write("large.c", large)
+        config = lab.write("shunt.toml", '[[stage]]\nfile = "large.c"\ndev = ["eth3"]\n')
+        lab.start(f"--config {config}")
+        lab.device.add_ports([3])
+        lab.run("sync")
+        [run] = lab.stages()["large"]["runs"]
+        if run["place"] == "host":
+            pytest.skip("needs a kernel that limits a chain of calls to 512 bytes of stack")
+        assert (run["place"], "combined stack size" in run["reason"]) == ("nowhere", True)
+        lab.expect([DENIED], FAST)

@@ -69,6 +69,13 @@ def test_acl_drops_what_hides_its_ports(lab):
     assert lab.counters("acl") == {("unreadable", 6): 3}
 
 
+def test_acl_drops_what_hides_behind_priority_tags(lab):
+    add(lab, "acl")
+    frames = [frame[:12] + b"\x81\x00\x00\x00" * 4 + frame[12:] for frame in map(bytes, both())]
+    lab.expect(frames, DROPPED)
+    assert lab.counters("acl") == {("unreadable", 0): 2}
+
+
 @pytest.mark.parametrize("six", [False, True])
 def test_acl_agrees_with_a_linear_search(lab, six):
     dice, base, bits = random.Random(9), packet(six), 128 if six else 32

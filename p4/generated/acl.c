@@ -51,8 +51,19 @@ struct p4_fragment_t {
 	u8 flags;
 	u8 ebpf_valid;
 };
+struct p4_tags_t {
+	u64 destination;
+	u64 source;
+	u16 first;
+	u16 first_control;
+	u16 second;
+	u16 second_control;
+	u16 third;
+	u8 ebpf_valid;
+};
 struct p4_headers_t {
 	struct p4_shunt_packet_t packet;
+	struct p4_tags_t tags;
 	struct p4_ipv4_t ipv4;
 	struct p4_ipv6_t ipv6;
 	struct p4_fragment_t fragment;
@@ -132,6 +143,9 @@ SHUNT_STAGE(p4_packet)
 		.packet = {
 			.ebpf_valid = 0
 		},
+		.tags = {
+			.ebpf_valid = 0
+		},
 		.ipv4 = {
 			.ebpf_valid = 0
 		},
@@ -149,6 +163,7 @@ SHUNT_STAGE(p4_packet)
 	P4_START(p4_at_headers_ipv4);
 	P4_START(p4_at_headers_ipv6);
 	P4_START(p4_at_headers_ports);
+	P4_START(p4_at_headers_tags);
 	u8 pass = false;
 	goto start;
 	fragment: {
@@ -200,6 +215,19 @@ SHUNT_STAGE(p4_packet)
 		if (P4_BINARY(select_0, &, 0x0) == (0x0 & 0x0))goto transport;
 		else goto reject;
 	}
+	other: {
+		P4_NEED(22);
+		headers.tags.destination = p4_load(p4_header, 0, 48);
+		headers.tags.source = p4_load(p4_header, 48, 48);
+		headers.tags.first = p4_load(p4_header, 96, 16);
+		headers.tags.first_control = p4_load(p4_header, 112, 16);
+		headers.tags.second = p4_load(p4_header, 128, 16);
+		headers.tags.second_control = p4_load(p4_header, 144, 16);
+		headers.tags.third = p4_load(p4_header, 160, 16);
+		P4_TAKE(p4_at_headers_tags, 22);
+		headers.tags.ebpf_valid = 1;
+		goto accept;
+	}
 	ports: {
 		P4_TO_TRANSPORT();
 		P4_NEED(4);
@@ -216,7 +244,7 @@ SHUNT_STAGE(p4_packet)
 		select_1 = headers.packet.version;
 		if (select_1 == 4)goto ipv4;
 		if (select_1 == 6)goto ipv6;
-		if (P4_BINARY(select_1, &, 0x0) == (0x0 & 0x0))goto accept;
+		if (P4_BINARY(select_1, &, 0x0) == (0x0 & 0x0))goto other;
 		else goto reject;
 	}
 	transport: {
@@ -239,7 +267,18 @@ SHUNT_STAGE(p4_packet)
 		u16 destination_port_0 = 0;
 		u8 protocol_0 = 0;
 		u8 is_later_fragment_0;
+		u8 tmp;
+		u8 tmp_0;
+		u8 tmp_1;
+		u8 tmp_2;
+		u8 tmp_3;
 		u8 hasReturned;
+		u16 type = 0;
+		u8 retval;
+		u16 type_3 = 0;
+		u8 retval_1;
+		u16 type_4 = 0;
+		u8 retval_2;
 		{
 			hasReturned = false;
 			source_port_0 = 0;
@@ -335,6 +374,36 @@ SHUNT_STAGE(p4_packet)
 								return SHUNT_DROP;
 							}
 						}
+					}
+				}
+				else {
+					type = headers.tags.first;
+					retval = (type == 0x8100 || type == 0x88a8);
+					tmp = retval;
+					if (tmp) {
+						type_3 = headers.tags.second;
+						retval_1 = (type_3 == 0x8100 || type_3 == 0x88a8);
+						tmp_1 = retval_1;
+						tmp_0 = tmp_1;
+					}
+					else {
+						tmp_0 = false;
+					}
+					if (tmp_0) {
+						type_4 = headers.tags.third;
+						retval_2 = (type_4 == 0x8100 || type_4 == 0x88a8);
+						tmp_3 = retval_2;
+						tmp_2 = tmp_3;
+					}
+					else {
+						tmp_2 = false;
+					}
+					if (tmp_2) {
+						{
+							P4_COUNT(acl_unreadable, 0, 1);
+						}
+						pass = false;
+						hasReturned = true;
 					}
 				}
 			}

@@ -13,8 +13,22 @@ header fragment_t {
     bit<3> flags;
 }
 
+// Where the type would be behind no tag, one and two.
+header tags_t {
+    bit<48> destination;
+    bit<48> source;
+    bit<16> first;
+    bit<16> first_control;
+    bit<16> second;
+    bit<16> second_control;
+    bit<16> third;
+}
+
+bool is_tag(in bit<16> type) { return type == 0x8100 || type == 0x88a8; }
+
 struct headers_t {
     shunt_packet_t packet;
+    tags_t tags;
     ipv4_t ipv4;
     ipv6_t ipv6;
     fragment_t fragment;
@@ -24,7 +38,11 @@ struct headers_t {
 parser parse_ip(packet_in frame, out headers_t headers) {
     state start {
         frame.extract(headers.packet);
-        transition select(headers.packet.version) { 4: ipv4; 6: ipv6; default: accept; }
+        transition select(headers.packet.version) { 4: ipv4; 6: ipv6; default: other; }
+    }
+    state other {
+        frame.extract(headers.tags);
+        transition accept;
     }
     state ipv4 {
         frame.advance(SHUNT_TO_NETWORK);
@@ -120,6 +138,12 @@ control acl(inout headers_t headers, out bool pass) {
                 return;
             }
             ipv6.apply();
+        } else if (is_tag(headers.tags.first) && is_tag(headers.tags.second) &&
+                   is_tag(headers.tags.third)) {
+            // Linux strips any number of priority tags, and routes what is behind them.
+            unreadable.increment(0);
+            pass = false;
+            return;
         }
         if (!pass) {
             denied.increment((bit<32>)headers.packet.version);
