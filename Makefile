@@ -17,12 +17,9 @@ all:
 demo: all
 	@$(AS_ROOT) target/release/shunt-bench demo
 
-# One that misses its target does not keep the others from running.
 bench: all
 	@scripts/install-packages bench
-	@status=0; for name in "router $(ARGS)" offload footprint firewall switch containers monitor middlebox server stages; do \
-		$(AS_ROOT) target/release/shunt-bench $$name || status=1; echo; \
-	done; exit $$status
+	@$(AS_ROOT) target/release/shunt-bench $(or $(ARGS),all target/bench)
 
 test: lint unit-test end-to-end-test nfp-check guest-test
 

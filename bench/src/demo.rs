@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::abi::FRAMES_IN_LOOP;
-use crate::contender::{Daemon, shunt, shunt_path};
-use crate::interrupt;
+use crate::instance::{Daemon, shunt, shunt_path};
 use crate::rig::Rig;
 use crate::summary::Summary;
 use crate::traffic::{self, Family, INGRESS_MAC, Segment, Traffic, Transport};
+use crate::{interrupt, routes};
 
 const TRAFFIC: Traffic = Traffic::USUAL;
 const PREFIXES: u32 = TRAFFIC.prefixes;
@@ -40,7 +40,7 @@ pub fn run() -> Result<()> {
     println!("4. shunt follows the configuration:\n");
     let unrouted = Traffic { first_prefix: PREFIXES, ..TRAFFIC };
     ensure!(try_new_prefix(&rig, &unrouted)? == 0, "packets without a route were forwarded");
-    let command = traffic::route(Family::Ipv4, PREFIXES);
+    let command = routes::command(Family::Ipv4, PREFIXES, routes::gateway(Family::Ipv4));
     println!("   $ ip {command}\n");
     rig.router.ip(&command)?;
     shunt(&rig.router, "sync")?;

@@ -1,44 +1,69 @@
-//! The closed-loop benchmark, and the demo that is built from the same rig.
+//! The benchmarks, and the demo that is built from the same rig.
 
 mod connections;
 mod containers;
 mod contender;
+mod costs;
+mod cpus;
+mod daemon;
 mod demo;
 mod flannel;
-mod footprint;
+mod forward;
 mod host_half;
+mod instance;
 mod interrupt;
+mod latency;
 mod middlebox;
 mod monitor;
 mod namespace;
 mod offload;
 mod paths;
+mod report;
 mod rig;
-mod router;
-mod scenarios;
+mod routes;
+mod rulesets;
 mod server;
+mod size;
 mod stages;
+mod suite;
 mod summary;
 mod traffic;
+mod turns;
 mod usage;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::Parser;
+use clap::{Parser, Subcommand};
+
+use crate::report::Report;
 
 shunt_loader::include_abi!();
 
 /// Measures shunt in network namespaces of its own, which touch no real interface.
 #[derive(Parser)]
 #[command(name = "shunt-bench")]
+struct Line {
+    #[command(subcommand)]
+    command: Command,
+    /// Also write the results to this file
+    #[arg(long, global = true, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
 enum Command {
-    /// Compare routing by Linux, shunt, xdp-forward (if on PATH) and a bare redirect
-    Router(router::Settings),
-    /// Compare filtering and masquerading by Linux and shunt, and time the loading of rules
-    Firewall(scenarios::Settings),
-    /// Compare bridging, routing between bridges, and VXLAN by Linux and shunt
-    Switch(scenarios::Settings),
+    /// Run every benchmark, and keep the results and plots in a folder
+    All(suite::Settings),
+    /// Compare routing, filtering, NAT, bridging and VXLAN by shunt, Linux and their peers
+    Forward(forward::Settings),
+    /// Compare round-trip times under load
+    Latency(latency::Settings),
+    /// Measure what each built-in stage costs
+    Costs(turns::Turns),
+    /// Measure the daemon's reaction times, start, memory and idle load
+    Daemon(daemon::Settings),
     /// Compare real sockets between containers, and time the acceleration of new ones
     Containers(containers::Settings),
     /// Measure what the monitor and its applications cost, and how well it counts flows
@@ -53,14 +78,12 @@ enum Command {
     Stages(stages::Settings),
     /// Measure how much of the host's work a NIC takes over
     Offload(offload::Settings),
-    /// Measure the daemon's start, memory and idle load with a full routing table
-    Footprint(footprint::Settings),
     /// A short tour: the plan, the speed-up, a new route, and a flood
     Demo,
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
+    match start(&Line::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -69,22 +92,35 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<()> {
+fn start(line: &Line) -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "making namespaces needs root: use sudo");
     interrupt::catch()?;
-    rig::leave_loop_cpu()?;
-    match command {
-        Command::Router(settings) => router::run(&settings),
-        Command::Firewall(settings) => scenarios::run(settings, scenarios::FIREWALL),
-        Command::Switch(settings) => scenarios::run(settings, scenarios::SWITCH),
-        Command::Containers(settings) => containers::run(&settings),
-        Command::Monitor(settings) => monitor::run(&settings),
-        Command::Middlebox(settings) => middlebox::run(&settings),
-        Command::Server(settings) => server::run(&settings),
-        Command::ServePrimes(settings) => server::handler::serve(&settings),
-        Command::Footprint(settings) => footprint::run(&settings),
-        Command::Offload(settings) => offload::run(&settings),
-        Command::Stages(settings) => stages::run(&settings),
-        Command::Demo => demo::run(),
+    cpus::leave_loop_cpu()?;
+    ensure!(line.run()?, "a target was missed");
+    Ok(())
+}
+
+impl Line {
+    /// Returns whether every target was met.
+    fn run(&self) -> Result<bool> {
+        self.json.iter().try_for_each(|path| report::check_writable(path))?;
+        let nothing = |()| Report::of_values(Vec::new());
+        let report = match &self.command {
+            Command::All(settings) => suite::run(settings),
+            Command::Forward(settings) => forward::run(settings),
+            Command::Latency(settings) => latency::run(settings),
+            Command::Costs(turns) => costs::run(turns),
+            Command::Daemon(settings) => daemon::run(settings),
+            Command::Containers(settings) => containers::run(settings),
+            Command::Monitor(settings) => monitor::run(settings),
+            Command::Middlebox(settings) => middlebox::run(settings),
+            Command::Server(settings) => server::run(settings),
+            Command::ServePrimes(settings) => server::handler::serve(settings).map(nothing),
+            Command::Stages(settings) => stages::run(settings),
+            Command::Offload(settings) => offload::run(settings),
+            Command::Demo => demo::run().map(nothing),
+        }?;
+        self.json.iter().try_for_each(|path| report.write(path))?;
+        Ok(report.met)
     }
 }

@@ -13,6 +13,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
+use crate::traffic::Family;
+
 #[derive(Clone)]
 pub struct Namespace(Arc<File>);
 
@@ -40,6 +42,30 @@ impl Namespace {
     pub fn sysctl(&self, name: &str, value: u32) -> Result<()> {
         let path = format!("/proc/sys/net/{name}");
         self.enter(|| fs::write(&path, value.to_string()).with_context(|| path.clone()))
+    }
+
+    /// Writes below `/sys/class/net`. Only a sysfs that is mounted from a namespace shows its devices.
+    pub fn sysfs(&self, path: &str, value: &str) -> Result<()> {
+        let script = format!("mount -t sysfs sysfs /sys\necho {value} > /sys/class/net/{path}");
+        self.feed("unshare", "--mount sh -e", &script).with_context(|| format!("setting {path}"))
+    }
+
+    /// How many packets Linux's own forwarding has passed.
+    pub fn forwarded(&self, family: Family) -> Result<u64> {
+        let file = if family == Family::Ipv4 { "snmp" } else { "snmp6" };
+        let text =
+            self.enter(|| Ok(fs::read_to_string(format!("/proc/thread-self/net/{file}"))?))?;
+        let words = Vec::from_iter(text.split_whitespace());
+        // One file has a line of names above its line of values; the other has pairs.
+        let (name, distance) = match family {
+            Family::Ipv4 => {
+                ("ForwDatagrams", text.lines().take(1).flat_map(str::split_whitespace).count())
+            }
+            Family::Ipv6 => ("Ip6OutForwDatagrams", 1),
+        };
+        let value =
+            words.iter().position(|&word| word == name).and_then(|at| words.get(at + distance));
+        Ok(value.context("cannot understand /proc")?.parse()?)
     }
 
     pub fn forward(&self) -> Result<()> {

@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
+use serde_json::{Value, json};
 
 use crate::contender::{Contender, Kind};
+use crate::forward::{Case, Scenario};
 use crate::host_half::with_host_half;
+use crate::report::Report;
 use crate::rig::Rig;
 use crate::summary::Summary;
-use crate::traffic::{Family, Traffic, Transport};
+use crate::traffic::{Family, Traffic};
+use crate::turns;
 
-const PREFIXES: u32 = 50;
-const FLOWS: u32 = 1024;
 const TURN: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -25,47 +27,43 @@ pub struct Settings {
     rounds: u32,
 }
 
-pub fn run(settings: &Settings) -> Result<()> {
-    let (fused, bare) =
-        (Contender::new(Kind::SHUNT, PREFIXES)?, Contender::new(Kind::Ceiling, PREFIXES)?);
-    let mut split = Rig::new(PREFIXES)?;
+pub fn run(settings: &Settings) -> Result<Report> {
+    let mut split = Rig::new(Traffic::USUAL.prefixes)?;
+    let mut results = Vec::new();
     with_host_half(&split.router.clone(), None, |card| {
         split.play_nic(card.tag)?;
-        [Family::Ipv4, Family::Ipv6]
-            .into_iter()
-            .try_for_each(|family| compare(&fused.rig, &split, &bare.rig, family, settings.rounds))
-    })
+        for family in [Family::Ipv4, Family::Ipv6] {
+            results.push(compare(&split, family, settings.rounds)?);
+        }
+        Ok(())
+    })?;
+    Ok(Report::of_values(results))
 }
 
-fn compare(fused: &Rig, split: &Rig, bare: &Rig, family: Family, rounds: u32) -> Result<()> {
-    let traffic = Traffic {
-        family,
-        transport: Transport::Udp,
-        flows: FLOWS,
-        first_prefix: 0,
-        prefixes: PREFIXES,
-    };
-    let mut samples = Vec::new();
-    for _ in 0..rounds {
-        let whole = 1e9 / fused.measure(&traffic, TURN)?;
+fn compare(split: &Rig, family: Family, rounds: u32) -> Result<Value> {
+    let case = Case { family, ..Case::of(Scenario::Router) };
+    let (fused, bare) = (Contender::new(Kind::SHUNT, case)?, Contender::new(Kind::Ceiling, case)?);
+    let traffic = case.traffic();
+    let samples = turns::rounds(rounds, || {
+        let whole = 1e9 / fused.rate(TURN)?;
         let _timing = shunt_loader::time_programs()?;
-        let overhead = program_time(bare, &traffic)?;
-        samples.push((
+        let overhead = program_time(&bare.rig, &traffic)?;
+        Ok((
             whole,
-            program_time(fused, &traffic)? - overhead,
+            program_time(&fused.rig, &traffic)? - overhead,
             program_time(split, &traffic)? - overhead,
-        ));
-    }
+        ))
+    })?;
     let of = |figure: fn(&(f64, f64, f64)) -> f64| Summary::of(samples.iter().map(figure));
     println!("{}: the host's program, in ns a packet beyond a bare redirect", family.name());
-    println!("  everything on the host   {}", of(|&(_, fused, _)| fused));
-    println!("  the prefix already made  {}", of(|&(_, _, split)| split));
+    let (fused, split) = (of(|sample| sample.1), of(|sample| sample.2));
+    println!("  everything on the host   {fused}\n  the prefix already made  {split}");
     println!(
         "  offload saves {:.0}% of that, and {:.0}% of the loop's whole cost",
         of(|&(_, fused, split)| 100.0 * (fused - split) / fused).median,
         of(|&(whole, fused, split)| 100.0 * (fused - split) / whole).median,
     );
-    Ok(())
+    Ok(json!({ "family": family, "all_on_host": fused, "prefix_made": split }))
 }
 
 fn program_time(rig: &Rig, traffic: &Traffic) -> Result<f64> {

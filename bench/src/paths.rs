@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::contender::shunt;
+use crate::instance::shunt;
 use crate::namespace::Namespace;
 
 /// Below this, a rate is not the fast path's.

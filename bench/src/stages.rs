@@ -3,41 +3,25 @@
 //! One router has the stage and lacks it in turn, since two routers differ by more than it costs.
 
 use std::fs;
-use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, value_parser};
-use indicatif::ProgressBar;
+use anyhow::Result;
+use clap::Args;
 use serde::Serialize;
 
-use crate::contender::{Contender, Kind, shunt};
-use crate::paths::{MIN_FAST_SHARE, Paths};
+use crate::contender::{Contender, Kind};
+use crate::forward::{Case, Scenario};
+use crate::instance::shunt;
+use crate::report::{CLOSED_LOOP, Report};
 use crate::summary::{Summary, verdict};
-use crate::traffic::{Family, Traffic, Transport};
+use crate::turns::{self, Turns};
 
-const PREFIXES: u32 = 50;
-const TRAFFIC: Traffic = Traffic {
-    family: Family::Ipv4,
-    transport: Transport::Udp,
-    flows: 1024,
-    first_prefix: 0,
-    prefixes: PREFIXES,
-};
 const EMPTY: &str = "#include <shunt_stage.h>\nSHUNT_STAGE(packet) { return SHUNT_PASS; }\n";
 const MOST_PERCENT: f64 = 2.0;
 
 #[derive(Args)]
 pub struct Settings {
-    /// How often each stage is added and removed
-    #[arg(long, default_value_t = 41, value_parser = value_parser!(u32).range(1..=1000))]
-    rounds: u32,
-    /// The length of a turn
-    #[arg(long, default_value_t = 100, value_parser = value_parser!(u64).range(10..=2000))]
-    milliseconds: u64,
-    /// Also write the results to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    #[command(flatten)]
+    turns: Turns,
 }
 
 #[derive(Serialize)]
@@ -47,8 +31,8 @@ struct Row {
     nanoseconds: Summary,
 }
 
-pub fn run(settings: &Settings) -> Result<()> {
-    let router = Contender::new(Kind::SHUNT, PREFIXES)?;
+pub fn run(settings: &Settings) -> Result<Report> {
+    let router = Contender::new(Kind::SHUNT, Case::of(Scenario::Router))?;
     let folder = tempfile::tempdir()?;
     let [source, object] = ["empty.c", "empty.o"].map(|name| folder.path().join(name));
     fs::write(&source, EMPTY)?;
@@ -74,35 +58,20 @@ pub fn run(settings: &Settings) -> Result<()> {
         );
         rows.push(Row { stage, percent, nanoseconds });
     }
-    println!(
-        "Medians and quartiles. A closed loop on one core shows cost per packet, not line rate."
-    );
-    ensure!(
-        Paths::read(&router.rig.router)?.fast_share() >= MIN_FAST_SHARE,
-        "too few packets took the fast path"
-    );
-    if let Some(path) = &settings.json {
-        fs::write(path, serde_json::to_string_pretty(&rows)? + "\n")
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    ensure!(rows[0].percent.median < MOST_PERCENT, "a target was missed");
-    Ok(())
+    println!("{CLOSED_LOOP}");
+    router.check_paths()?;
+    Report::new(&rows, rows[0].percent.median < MOST_PERCENT)
 }
 
 /// For each round, the loop's nanoseconds a packet without the stage and with it.
 fn compare(router: &Contender, arguments: &str, settings: &Settings) -> Result<Vec<(f64, f64)>> {
     let cost_after = |command: &str| {
         shunt(&router.rig.router, command)?;
-        anyhow::Ok(
-            1e9 / router.rig.measure(&TRAFFIC, Duration::from_millis(settings.milliseconds))?,
-        )
+        anyhow::Ok(1e9 / router.rate(settings.turns.length())?)
     };
-    let round = |_| {
+    let round = || {
         let with = cost_after(&format!("stage add {arguments} --name measured"))?;
         Ok((cost_after("stage remove measured")?, with))
     };
-    let progress = ProgressBar::new(settings.rounds.into());
-    let costs = progress.wrap_iter(0..settings.rounds).map(round).collect();
-    progress.finish_and_clear();
-    costs
+    turns::rounds(settings.turns.rounds, round)
 }

@@ -20,6 +20,13 @@ impl Summary {
         };
         Self { lower_quartile: at(0.25), median: at(0.5), upper_quartile: at(0.75) }
     }
+
+    /// For figures that run from thousandths to thousands.
+    pub fn to_three_digits(self) -> String {
+        let Self { lower_quartile, median, upper_quartile } = self;
+        let places = (2.0 - median.log10().floor()).clamp(0.0, 4.0) as usize;
+        format!("{median:.places$} ({lower_quartile:.places$}-{upper_quartile:.places$})")
+    }
 }
 
 impl std::fmt::Display for Summary {
@@ -27,11 +34,6 @@ impl std::fmt::Display for Summary {
         let Self { lower_quartile, median, upper_quartile } = self;
         out.pad(&format!("{median:.2} ({lower_quartile:.2}-{upper_quartile:.2})"))
     }
-}
-
-/// A target against plain routing or bridging assumes a ceiling of five times Linux.
-pub fn shrunk(target: f64, ceiling: f64) -> f64 {
-    target * (ceiling / 5.0).min(1.0)
 }
 
 pub fn verdict(met: bool) -> &'static str {

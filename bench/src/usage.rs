@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::contender::Daemon;
+use crate::instance::Daemon;
 use crate::interrupt;
 
 /// Waits for `span`, and returns how much of a core the daemon used meanwhile.

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 
-use crate::contender::Daemon;
 use crate::flannel;
+use crate::instance::Daemon;
 use crate::namespace::Namespace;
 
 const RULES: &str = include_str!("kubernetes.rules");

@@ -4,18 +4,16 @@ mod arrivals;
 mod cluster;
 mod sockets;
 
-use std::fs;
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Args, value_parser};
-use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use self::cluster::{Cluster, Pod};
 use self::sockets::{Load, Servers};
 use crate::paths::Paths;
+use crate::report::Report;
 use crate::summary::{Summary, verdict};
+use crate::turns;
 
 const ARRIVAL_MILLISECONDS: f64 = 100.0;
 
@@ -27,9 +25,6 @@ pub struct Settings {
     /// How many pods join one node
     #[arg(long, default_value_t = 250, value_parser = value_parser!(u8).range(1..=250))]
     pods: u8,
-    /// Also write the results to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
 }
 
 struct Side {
@@ -47,7 +42,7 @@ impl Side {
     }
 }
 
-pub fn run(settings: &Settings) -> Result<()> {
+pub fn run(settings: &Settings) -> Result<Report> {
     let mut results = Vec::new();
     for (server_node, place) in [(0, "on one node"), (1, "across two nodes")] {
         let (linux, mut shunt) = (Side::new(server_node)?, Side::new(server_node)?);
@@ -68,27 +63,16 @@ pub fn run(settings: &Settings) -> Result<()> {
     results
         .push(json!({ "pods": settings.pods, "milliseconds": usual, "worst": worst, "met": met }));
 
-    if let Some(path) = &settings.json {
-        fs::write(path, serde_json::to_string_pretty(&results)? + "\n")
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    ensure!(results.iter().all(|result| result["met"] == true), "a target was missed");
-    Ok(())
+    Ok(Report::of_values(results))
 }
 
 fn compare(sides: [&Side; 2], load: Load, place: &str, rounds: u32) -> Result<Value> {
     let paths = || Paths::of_all(sides[1].cluster.nodes.iter());
     let before = paths()?;
-    let progress = ProgressBar::new(rounds.into());
-    let round = |_| {
-        let [linux, shunt] = sides.map(|side| load.measure(&side.client, &side.server));
-        Ok([linux?, shunt?])
-    };
-    let rates: Vec<[f64; 2]> = progress.wrap_iter(0..rounds).map(round).collect::<Result<_>>()?;
-    progress.finish_and_clear();
+    let rates = turns::alternate(&sides, rounds, |side| load.measure(&side.client, &side.server))?;
     let fast_share = paths()?.since(before).fast_share();
-    let [linux, shunt] = [0, 1].map(|side| Summary::of(rates.iter().map(|round| round[side])));
-    let times_linux = Summary::of(rates.iter().map(|[linux, shunt]| shunt / linux));
+    let [linux, shunt] = [0, 1].map(|side| Summary::of(rates[side].clone()));
+    let times_linux = turns::ratio(&rates[1], &rates[0]);
     let (name, target) = load.describe();
     let met = times_linux.median >= target;
     println!("{name}, {place}\n  Linux {linux}, shunt {shunt}: {times_linux} x Linux");

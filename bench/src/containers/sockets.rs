@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::cluster::Pod;
-use crate::{interrupt, rig};
+use crate::{cpus, interrupt};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -31,7 +31,7 @@ impl Load {
     pub fn measure(self, client: &Pod, server: &Pod) -> Result<f64> {
         let address = server.address;
         let run = |command: String| {
-            client.namespace.run("taskset", &format!("-c {} {command}", rig::loop_cpu()))
+            client.namespace.run("taskset", &format!("-c {} {command}", cpus::loop_cpu()))
         };
         if self == Self::Bulk {
             let report: serde_json::Value =
@@ -59,7 +59,7 @@ impl Servers {
             pod.namespace
                 .run(program, "--version")
                 .with_context(|| format!("install {program}"))?;
-            let line = format!("-c {} {program} {arguments} {}", rig::loop_cpu(), pod.address);
+            let line = format!("-c {} {program} {arguments} {}", cpus::loop_cpu(), pod.address);
             servers.0.push(
                 pod.namespace
                     .command("taskset")

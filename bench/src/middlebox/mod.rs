@@ -4,21 +4,21 @@ mod router;
 mod rules;
 
 use std::fs;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::router::{Router, State, Tool};
 use self::rules::Rules;
-use crate::contender::{Daemon, shunt};
+use crate::instance::{Daemon, shunt};
+use crate::report::{CLOSED_LOOP, Report};
 use crate::rig::Rig;
 use crate::summary::{Summary, verdict};
 use crate::traffic::{Traffic, Transport};
+use crate::turns::{self, Turns};
 
 const MOST_LOAD_SECONDS: f64 = 2.0;
 const MOST_ADD_MILLISECONDS: f64 = 50.0;
@@ -53,15 +53,8 @@ pub struct Settings {
     /// The targets are for 1024; each has a 5-tuple rule of its own
     #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..=12_500))]
     flows: u32,
-    /// How many turns each contender gets
-    #[arg(long, default_value_t = 31, value_parser = value_parser!(u32).range(1..=1000))]
-    rounds: u32,
-    /// The length of a turn
-    #[arg(long, default_value_t = 100, value_parser = value_parser!(u64).range(10..=2000))]
-    milliseconds: u64,
-    /// Also write the results to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    #[command(flatten)]
+    turns: Turns,
 }
 
 /// The last router's rate must be `least` times that of the one before it.
@@ -115,23 +108,18 @@ fn contest(scenario: Scenario, count: u32, flows: u32) -> Result<Contest> {
 
 fn compare(scenario: Scenario, settings: &Settings) -> Result<Value> {
     let Contest { title, mut routers, least } = contest(scenario, settings.rules, settings.flows)?;
-    let progress = ProgressBar::new(settings.rounds.into());
-    for _ in progress.wrap_iter(0..settings.rounds) {
-        for router in &mut routers {
-            let turn = router.take_turn(Duration::from_millis(settings.milliseconds));
-            turn.with_context(|| format!("{title}: {}", router.name))?;
-        }
-    }
-    progress.finish_and_clear();
+    turns::rounds(settings.turns.rounds, || {
+        routers.iter_mut().try_for_each(|router| {
+            let turn = router.take_turn(settings.turns.length());
+            turn.with_context(|| format!("{title}: {}", router.name))
+        })
+    })?;
     for router in &routers {
         router.check_paths().with_context(|| format!("{title}: {}", router.name))?;
     }
 
     let ours = &routers[routers.len() - 1];
-    // Within each round, so that the machine's drift cancels.
-    let ratio = |other: &Router| {
-        Summary::of(ours.rates.iter().zip(&other.rates).map(|(ours, theirs)| ours / theirs))
-    };
+    let ratio = |other: &Router| turns::ratio(&ours.rates, &other.rates);
     println!("{title}, 64-byte frames, {} flows, one core", settings.flows);
     println!("  {:18}{:>10}{:>12}  shunt's rate over this", "", "Mpps", "ns/packet");
     let mut rows = Vec::new();
@@ -179,7 +167,7 @@ fn time_changes(count: u32) -> Result<Value> {
     )
 }
 
-pub fn run(settings: &Settings) -> Result<()> {
+pub fn run(settings: &Settings) -> Result<Report> {
     ensure!(settings.flows <= settings.rules, "--flows cannot be more than --rules");
     let wanted =
         if settings.scenario.is_empty() { Scenario::value_variants() } else { &settings.scenario };
@@ -188,13 +176,6 @@ pub fn run(settings: &Settings) -> Result<()> {
         _ => compare(scenario, settings),
     };
     let results: Vec<Value> = wanted.iter().map(measure).collect::<Result<_>>()?;
-    println!(
-        "Medians and quartiles. A closed loop on one core shows cost per packet, not line rate."
-    );
-    if let Some(path) = &settings.json {
-        fs::write(path, serde_json::to_string_pretty(&results)? + "\n")
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    ensure!(results.iter().all(|result| result["met"] == true), "a target was missed");
-    Ok(())
+    println!("{CLOSED_LOOP}");
+    Ok(Report::of_values(results))
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::rules::Rules;
 use crate::connections::Connections;
-use crate::contender::{Daemon, shunt, shunt_path};
+use crate::instance::{Daemon, shunt, shunt_path};
 use crate::paths::{MIN_FAST_SHARE, Paths};
 use crate::rig::Rig;
 use crate::traffic::Traffic;

@@ -4,10 +4,11 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::router::Router;
-use super::{Figure, Settings, TRAFFIC, rounds};
-use crate::contender::shunt;
+use super::{Figure, Settings, TRAFFIC};
+use crate::instance::shunt;
 use crate::summary::verdict;
 use crate::traffic::Traffic;
+use crate::turns::rounds;
 
 const TARGET_PERCENT: f64 = 2.0;
 const MAX_KEYS: u32 = 9;

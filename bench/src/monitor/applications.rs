@@ -8,8 +8,9 @@ use shunt_loader::{Loaded, Program};
 
 use super::router::Router;
 use super::standalone;
-use super::{Figure, Settings, rounds};
+use super::{Figure, Settings};
 use crate::summary::Summary;
+use crate::turns::rounds;
 
 const APPS: usize = 10;
 const ACCESSES: [u32; 5] = [1, 2, 4, 8, 16];

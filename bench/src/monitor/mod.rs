@@ -7,15 +7,13 @@ mod router;
 mod standalone;
 mod telemetry;
 
-use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
-use indicatif::ProgressBar;
 use serde::Serialize;
 
+use crate::report::{CLOSED_LOOP, Report};
 use crate::summary::{Summary, verdict};
 use crate::traffic::Traffic;
 
@@ -48,9 +46,6 @@ pub struct Settings {
     /// The largest number of flows to count
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u32).range(100..=10_000_000))]
     flows: u32,
-    /// Also write the results to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
 }
 
 impl Settings {
@@ -85,15 +80,7 @@ impl Figure {
     }
 }
 
-/// Each round's samples.
-fn rounds<T>(count: u32, mut round: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-    let progress = ProgressBar::new(count.into());
-    let samples = progress.wrap_iter(0..count).map(|_| round()).collect();
-    progress.finish_and_clear();
-    samples
-}
-
-pub fn run(settings: &Settings) -> Result<()> {
+pub fn run(settings: &Settings) -> Result<Report> {
     let mut figures = Vec::new();
     for part in &settings.part {
         figures.extend(match part {
@@ -104,13 +91,6 @@ pub fn run(settings: &Settings) -> Result<()> {
         });
         println!();
     }
-    println!(
-        "Medians and quartiles. A closed loop on one core shows cost per packet, not line rate."
-    );
-    if let Some(path) = &settings.json {
-        fs::write(path, serde_json::to_string_pretty(&figures)? + "\n")
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    ensure!(figures.iter().all(Figure::is_met), "a target was missed");
-    Ok(())
+    println!("{CLOSED_LOOP}");
+    Report::new(&figures, figures.iter().all(Figure::is_met))
 }

@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::router::Router;
-use super::{Figure, Settings, rounds};
+use super::{Figure, Settings};
 use crate::summary::Summary;
+use crate::turns::rounds;
 
 const DORMANT: &str = "select = ['udp dport 9']\nwhen = 'flows > 1M'";
 

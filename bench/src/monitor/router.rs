@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::{PREFIXES, TRAFFIC};
-use crate::contender::{Daemon, shunt};
+use crate::instance::{Daemon, shunt};
 use crate::paths::{MIN_FAST_SHARE, Paths};
 use crate::rig::Rig;
 

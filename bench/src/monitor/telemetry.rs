@@ -11,12 +11,13 @@ use shunt_monitor::{SELECTION_MAP, Selections};
 use shunt_nic::{Firmware, Secrets};
 
 use super::router::Router;
-use super::{Figure, PREFIXES, Settings, rounds, standalone};
-use crate::contender::shunt;
+use super::{Figure, PREFIXES, Settings, standalone};
 use crate::host_half::{Card, with_host_half};
+use crate::instance::shunt;
 use crate::rig::Rig;
 use crate::summary::Summary;
 use crate::traffic::{INGRESS_MAC, SENDER_MAC, TTL};
+use crate::turns::rounds;
 
 const RECORDS: u16 = 512;
 /// Three tables: by destination, by protocol and port, and by 5-tuple.

@@ -18,9 +18,10 @@ use shunt_loader::{Knobs, Loaded, Loader, Program};
 
 use super::link::{CLIENT, CLIENT_IFINDEX, SERVICE};
 use super::site::{self, Site};
-use super::{Scenario, alternate, wrk};
+use super::{Scenario, wrk};
 use crate::summary::{Summary, verdict};
 use crate::traffic::{INGRESS_MAC, Segment, Transport, ipv4_frame};
+use crate::turns::alternate;
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/flood.bpf.o"));
 const TIMES_UNFILTERED: f64 = 2.0;

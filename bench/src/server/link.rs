@@ -5,12 +5,11 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use crate::cpus::{self, mask, pin};
 use crate::namespace::Namespace;
-use crate::rig;
 use crate::traffic::{INGRESS_MAC, SENDER_MAC, written};
 
 pub const SERVICE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(10, 0, 0, 1), 80);
@@ -36,9 +35,8 @@ pub struct Link {
 impl Link {
     pub fn new() -> Result<Self> {
         static MADE: AtomicU32 = AtomicU32::new(0);
-        let allowed = sched_getaffinity(None)?;
-        let client_cpu = (0..rig::loop_cpu()).rfind(|&cpu| allowed.is_set(cpu));
-        let client_cpu = client_cpu.context("the client and the server need a core each")?;
+        let client_cpu =
+            *cpus::given().get(1).context("the client and the server need a core each")?;
         let device = format!("s{:x}x{:x}", process::id(), MADE.fetch_add(1, Ordering::Relaxed));
         let (client, server) = (Namespace::new()?, Namespace::new()?);
         for namespace in [&client, &server] {
@@ -56,7 +54,7 @@ impl Link {
         client.ip(&format!("link set out up\nlink set lo up\naddress add {CLIENT}/24 dev out"))?;
         // The client's own TIME-WAIT would use up its ports.
         client.sysctl("ipv4/tcp_max_tw_buckets", 0)?;
-        set(&client, "out/queues/rx-0/rps_cpus", &mask(client_cpu))?;
+        client.sysfs("out/queues/rx-0/rps_cpus", &mask(client_cpu))?;
         Ok(Self { client, server, device, client_cpu })
     }
 
@@ -64,22 +62,22 @@ impl Link {
     pub fn move_receiving(&self, receiving: Receiving) -> Result<Option<u32>> {
         let Self { client, server, device, .. } = self;
         if receiving == Receiving::Rps {
-            set(server, &format!("{device}/queues/rx-0/rps_cpus"), &mask(rig::loop_cpu()))?;
+            server.sysfs(&format!("{device}/queues/rx-0/rps_cpus"), &mask(cpus::loop_cpu()))?;
             return Ok(None);
         }
         // Without XDP, a veth uses NAPI only with GRO, and for a peer without TSO.
         server.run("ethtool", &format!("-K {device} gro on"))?;
         client.run("ethtool", "-K out tso off")?;
-        set(server, &format!("{device}/threaded"), "1")?;
+        server.sysfs(&format!("{device}/threaded"), "1")?;
         let thread = kernel_thread(|name| name.starts_with(&format!("napi/{device}-")))?;
         let thread = thread.context("cannot see the NAPI thread; is this a PID namespace?")?;
-        pin(Pid::from_raw(thread as i32), rig::loop_cpu())?;
+        pin(Pid::from_raw(thread as i32), cpus::loop_cpu())?;
         Ok(Some(thread))
     }
 
     pub fn server_command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = self.server.command("taskset");
-        command.args(["-c", &rig::loop_cpu().to_string()]).arg(program);
+        command.args(["-c", &cpus::loop_cpu().to_string()]).arg(program);
         command
     }
 
@@ -95,21 +93,4 @@ pub fn kernel_thread(is_wanted: impl Fn(&str) -> bool) -> Result<Option<u32>> {
     Ok(pids.find(|pid| {
         fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| is_wanted(name.trim()))
     }))
-}
-
-fn pin(thread: Option<Pid>, cpu: usize) -> Result<()> {
-    ensure!(cpu < CpuSet::MAX_CPU, "there is no CPU {cpu}");
-    let mut cpus = CpuSet::new();
-    cpus.set(cpu);
-    Ok(sched_setaffinity(thread, &cpus)?)
-}
-
-/// Only a sysfs that is mounted from a namespace shows its devices.
-fn set(namespace: &Namespace, path: &str, value: &str) -> Result<()> {
-    let script = format!("mount -t sysfs sysfs /sys\necho {value} > /sys/class/net/{path}");
-    namespace.feed("unshare", "--mount sh -e", &script).with_context(|| format!("setting {path}"))
-}
-
-fn mask(cpu: usize) -> String {
-    format!("{:x}{}", 1u32 << (cpu % 32), ",00000000".repeat(cpu / 32))
 }

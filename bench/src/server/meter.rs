@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::rig;
+use crate::cpus;
 
 /// In seconds.
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +46,7 @@ fn run_time(processes: &[u32]) -> Result<f64> {
 
 /// A tickless kernel times idleness exactly, where it only samples the other states.
 fn rest_time() -> Result<f64> {
-    let (stat, name) = (fs::read_to_string("/proc/stat")?, format!("cpu{} ", rig::loop_cpu()));
+    let (stat, name) = (fs::read_to_string("/proc/stat")?, format!("cpu{} ", cpus::loop_cpu()));
     let line = stat.lines().find_map(|line| line.strip_prefix(&name));
     let ticks = line.unwrap_or_default().split(' ').map_while(|field| field.parse::<u64>().ok());
     let [_, _, _, idle, iowait, _, _, steal] =

@@ -18,15 +18,14 @@ mod requests;
 mod site;
 mod wrk;
 
-use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
-use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::report::Report;
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -68,29 +67,9 @@ pub struct Settings {
     /// How long the idle server is watched
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..=30))]
     idle_seconds: u64,
-    /// Also write the results to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
 }
 
-/// Gives each contender a turn in each round, and returns the turns of each.
-fn alternate<C, T, const N: usize>(
-    contenders: &[C; N],
-    rounds: u32,
-    take_turn: impl Fn(&C) -> Result<T>,
-) -> Result<[Vec<T>; N]> {
-    let mut turns = [(); N].map(|()| Vec::new());
-    let progress = ProgressBar::new(rounds.into());
-    for _ in progress.wrap_iter(0..rounds) {
-        for (contender, own) in contenders.iter().zip(&mut turns) {
-            own.push(take_turn(contender)?);
-        }
-    }
-    progress.finish_and_clear();
-    Ok(turns)
-}
-
-pub fn run(settings: &Settings) -> Result<()> {
+pub fn run(settings: &Settings) -> Result<Report> {
     let &Settings { rounds, flood_kpps, connections, idle_seconds, .. } = settings;
     let mut results: Vec<Value> = Vec::new();
     let all = settings.scenario.is_empty().then(Scenario::value_variants);
@@ -103,10 +82,5 @@ pub fn run(settings: &Settings) -> Result<()> {
         });
     }
     println!("Medians and quartiles. Over a veth, AF_XDP copies each frame.");
-    if let Some(path) = &settings.json {
-        let text = serde_json::to_string_pretty(&results)? + "\n";
-        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    ensure!(results.iter().all(|result| result["met"] != false), "a target was missed");
-    Ok(())
+    Ok(Report::of_values(results))
 }

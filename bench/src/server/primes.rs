@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use super::client::{Connection, PATIENCE, Page};
 use super::link::Receiving;
 use super::site::Site;
-use super::{Scenario, alternate, handler};
+use super::{Scenario, handler};
 use crate::summary::Summary;
+use crate::turns::alternate;
 
 const PACED_BOUND: usize = 1_000;
 const PACED_TURN: Duration = Duration::from_millis(300);
@@ -92,7 +93,8 @@ pub fn compare(bounds: &[u32], loads: &[u32], rounds: u32) -> Result<Value> {
     for &bound in bounds {
         let page = page(bound as usize);
         let turn = |site: &Site| awake(site, || Ok(site.load(&page)?.0.rate() / 1e3));
-        let [sleeping, busy] = alternate(&sites, rounds, turn)?.map(Summary::of);
+        let turns = alternate(&sites, rounds, turn)?;
+        let [sleeping, busy] = [0, 1].map(|site| Summary::of(turns[site].clone()));
         println!("  {bound:8}{sleeping:>26}{busy:>26}");
         by_bound.push(json!({ "bound": bound, "sleeping": sleeping, "busy_polling": busy }));
     }

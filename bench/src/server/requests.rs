@@ -3,12 +3,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::Scenario;
 use super::link::Receiving;
 use super::meter::Spent;
 use super::site::{self, Site};
 use super::wrk::{CONNECTIONS, Report};
-use super::{Scenario, alternate};
 use crate::summary::{Summary, verdict};
+use crate::turns::alternate;
 
 const TIMES_NGINX: f64 = 2.0;
 

@@ -14,8 +14,8 @@ use super::client::{Connection, Page};
 use super::link::{Link, Receiving, SERVICE, kernel_thread};
 use super::meter::{self, Spent};
 use super::wrk::{self, Report};
-use crate::contender::shunt_path;
-use crate::{interrupt, rig};
+use crate::instance::shunt_path;
+use crate::{cpus, interrupt};
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const NGINX_CONFIG: &str = include_str!("nginx.conf");
@@ -85,7 +85,7 @@ impl Site {
             interrupt::sleep(Duration::from_millis(20))?;
         }
         site.napi_thread = site.link.move_receiving(receiving)?;
-        let softirqs = kernel_thread(|name| name == format!("ksoftirqd/{}", rig::loop_cpu()))?;
+        let softirqs = kernel_thread(|name| name == format!("ksoftirqd/{}", cpus::loop_cpu()))?;
         site.processes.extend(site.napi_thread.into_iter().chain(softirqs));
         Ok(site)
     }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::scenario::PREFIXES;
 use crate::namespace::Namespace;
-use crate::rig::Rig;
-use crate::traffic::{self, Family, GATEWAY_MAC, INGRESS_MAC, written};
+use crate::rig::{self, Rig};
+use crate::routes;
+use crate::traffic::{Family, GATEWAY_MAC, INGRESS_MAC, written};
 
 const OTHER_MAC: &str = "02:00:00:00:09:01";
 
@@ -58,35 +58,27 @@ pub fn vlan_router(rig: &Rig) -> Result<()> {
 }
 
 /// The router wraps them, and a second node, which this returns, unwraps and routes them.
-pub fn vxlan(rig: &mut Rig) -> Result<Namespace> {
+pub fn vxlan(rig: &mut Rig, prefixes: u32) -> Result<Namespace> {
     rig.hops = 2;
     let (near, far) = (&rig.router, Namespace::new()?);
     far.forward()?;
     near.ip(&format!("link set out0 netns {}", far.path()))?;
     far.ip("link set out0 up")?;
-    lead_to_tester(&far, "out0")?;
+    rig::face_gateway(&far, "out0")?;
     crate::flannel::join([near, &far])?;
+    for node in [near, &far] {
+        node.ip("link set under mtu 1550\nlink set flannel.1 mtu 1500")?;
+    }
     far.run("ethtool", "-K under gro on")?;
-    let routes = (0..PREFIXES).map(|index| traffic::route(Family::Ipv4, index));
-    let via = "10.244.1.0 dev flannel.1 onlink\n";
-    near.ip(&routes.map(|route| route.replace("10.0.1.2", via)).collect::<String>())?;
+    routes::add(&far, Family::Ipv4, 0..prefixes)?;
+    routes::add_via(near, Family::Ipv4, 0..prefixes, "10.244.1.0 dev flannel.1 onlink")?;
     Ok(far)
 }
 
 fn readdress(router: &Namespace, ingress: &str, egress: &str) -> Result<()> {
-    router.ip(&format!(
-        "address flush dev in0\naddress flush dev out0\naddress add 10.0.0.1/24 dev {ingress}"
-    ))?;
-    lead_to_tester(router, egress)
-}
-
-fn lead_to_tester(router: &Namespace, device: &str) -> Result<()> {
-    let routes: String =
-        (0..PREFIXES).map(|index| traffic::route(Family::Ipv4, index) + "\n").collect();
-    router.ip(&format!(
-        "address add 10.0.1.1/24 dev {device}\nneighbour add 10.0.1.2 lladdr {} dev {device}\n{routes}",
-        written(GATEWAY_MAC)
-    ))
+    router.ip("address flush dev in0\naddress flush dev out0")?;
+    rig::face_sender(router, ingress)?;
+    rig::face_gateway(router, egress)
 }
 
 /// The tester sends nothing from there, so the bridge cannot learn it. The sender is learnt.
@@ -95,6 +87,7 @@ fn station(router: &Namespace, mac: [u8; 6], vlan: &str) -> Result<()> {
     // Linux bridges much faster without br_netfilter.
     if router.enter(|| Ok(std::path::Path::new("/proc/sys/net/bridge").exists()))? {
         router.sysctl("bridge/bridge-nf-call-iptables", 0)?;
+        router.sysctl("bridge/bridge-nf-call-ip6tables", 0)?;
     }
     // On kernels that hide a veth's tags from XDP, this says that there are none.
     ["in0", "out0"].iter().try_for_each(|port| {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::iter::repeat_with;
 
 use super::rule::{ANY_PORT, Network, Ports, Rule};
-use super::scenario::{MAX_FLOWS, PREFIXES, Scenario};
+use crate::traffic::{MAX_FLOWS, Traffic};
 
 /// Prefix lengths and their weights. As in ClassBench's sets, most are hosts or end on a byte.
 #[rustfmt::skip]
@@ -64,12 +64,12 @@ fn may_match_traffic(rule: &Rule) -> bool {
     fn overlap<T: Ord>(one: (T, T), other: (T, T)) -> bool {
         one.0 <= other.1 && other.0 <= one.1
     }
-    let traffic = Scenario::Mixed.traffic(MAX_FLOWS);
+    let traffic = Traffic::USUAL;
     let ((from, to), (last_from, _)) = (traffic.ends(0), traffic.ends(MAX_FLOWS - 1));
     let (source, destination) = (from.ip().to_bits(), to.ip().to_bits());
     matches!(rule.protocol, None | Some("udp"))
         && overlap(rule.source.span(), (source, source))
-        && overlap(rule.destination.span(), (destination, destination + (PREFIXES << 8)))
+        && overlap(rule.destination.span(), (destination, destination + (traffic.prefixes << 8)))
         && overlap(rule.source_ports, (from.port(), last_from.port()))
         && overlap(rule.destination_ports, (to.port(), to.port()))
 }
@@ -100,7 +100,7 @@ impl Random {
     }
 
     fn rule(&mut self) -> Rule {
-        let (from, to) = Scenario::Mixed.traffic(1).ends(0);
+        let (from, to) = Traffic::USUAL.ends(0);
         let protocol = self.weighted(PROTOCOLS);
         let has_ports = matches!(protocol, Some("tcp" | "udp"));
         Rule {
