@@ -1,13 +1,19 @@
 """The demo and the benchmark run, check what they forward, and clean up. No speed is asserted."""
 
 import json
+import os
 import signal
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
 
 from harness.shunt import BINARY, wait_until
 
 BENCH = f"{BINARY}-bench"
+BRIEFLY = "--rounds 1 --milliseconds 20"
+INSTRUCTIONS = {}
 
 
 def measured(folder, arguments):
@@ -15,7 +21,11 @@ def measured(folder, arguments):
     command = [BENCH, *arguments.split(), "--json", file]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 or "target was missed" in done.stderr, done.stderr
-    return json.loads(file.read_text())
+    return json.loads(file.read_text())["results"]
+
+
+def rows_of(outcome):
+    return {row["contender"]: row for row in outcome["rows"]}
 
 
 def test_demo():
@@ -42,40 +52,71 @@ def test_interrupted_demo_leaves_no_daemon():
     assert not Path(f"/proc/{daemon}").exists()
 
 
-def test_benchmark_measures_every_contender(tmp_path):
-    results = measured(tmp_path, "router --rounds 1 --milliseconds 20")
-    for outcome in results:
-        rates = {row["contender"]: row["mpps"]["median"] for row in outcome["rows"]}
-        assert {"Linux", "shunt --offload off", "shunt --offload emulated"} < set(rates)
-        assert min(rates.values()) > 0
+def test_every_scenario_is_measured_on_the_fast_path(tmp_path):
+    outcomes = measured(tmp_path, f"forward --flows 100 --rules 20 --size imix {BRIEFLY}")
+    scenarios = {outcome["scenario"]: rows_of(outcome) for outcome in outcomes}
+    assert set(scenarios) - {"vlan-gateway"} == {
+        *("router", "gateway", "mixed", "ipset", "nat"),
+        *("bridge", "bridge-router", "bridge-gateway", "vxlan"),
+    }
+    for rows in scenarios.values():
+        assert min(row["mpps"]["median"] for row in rows.values()) > 0
+        assert rows["shunt"]["fast_share"] > 0.9
+    assert {"Linux", "nftables set", "bare redirect"} < set(scenarios["ipset"])
 
 
-def test_offload_benchmark_forwards_with_the_prefix_already_made():
-    done = subprocess.run(
-        [BENCH, "offload", "--rounds", "2"], capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("offload saves") == 2
+def test_axes_multiply_and_are_drawn(tmp_path):
+    axes = "--family ipv4,ipv6 --size 64,1514 --routes 70000 --destinations 9 --sources many"
+    plot = tmp_path / "rates.svg"
+    outcomes = measured(tmp_path, f"forward router {axes} --hook xdp,tc --plot {plot} {BRIEFLY}")
+    assert [(outcome["family"], outcome["size"]) for outcome in outcomes] == [
+        (family, size) for family in ("ipv4", "ipv6") for size in (64, 1514)
+    ]
+    texts = ["".join(element.itertext()).strip() for element in ElementTree.parse(plot).iter()]
+    assert texts.count("shunt, TC") == 4
 
 
-def test_firewall_benchmark_measures_every_scenario(tmp_path):
-    results = measured(
-        tmp_path,
-        "firewall --rounds 1 --milliseconds 20 --flows 1024 --load-rules 200 --idle-seconds 1",
-    )
-    scenarios = [outcome["scenario"] for outcome in results["rates"]]
-    assert scenarios == ["blocklist", "mixed", "ipset", "masquerade-udp", "masquerade-tcp"]
-    for outcome in results["rates"]:
-        assert outcome["rows"][0]["mpps"]["median"] > 0
-        assert outcome["dropped"] == 0
-    assert len(results["costs"]) == 5
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_two_cores_are_held_against_one(tmp_path):
+    [outcome] = measured(tmp_path, f"forward router --cores 2 {BRIEFLY}")
+    assert [(one["against"], one["least"]) for one in outcome["targets"]] == [
+        ("shunt as router", 1.8)
+    ]
 
 
-def test_switch_benchmark_measures_the_fast_path(tmp_path):
-    results = measured(tmp_path, "switch --rounds 1 --milliseconds 20")
-    shares = {rates["scenario"]: rates["fast_share"] for rates in results["rates"]}
-    assert {"bridge", "bridge-router", "bridge-gateway", "vxlan"} <= set(shares)
-    assert min(shares.values()) > 0
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("forward nat --sources many", "connections, from one source"),
+        ("forward router --size 63", "expected 64 to 1514 bytes, or imix"),
+        ("forward router --json /nowhere/results.json", "cannot write /nowhere/results.json"),
+    ],
+)
+def test_what_cannot_be_measured_is_refused_with_its_reason(arguments, message):
+    done = subprocess.run([BENCH, *arguments.split()], capture_output=True, text=True, timeout=60)
+    assert (done.returncode != 0, message in done.stdout + done.stderr) == (True, True)
+
+
+def test_latency_is_measured_for_linux_and_shunt(tmp_path):
+    rows = measured(tmp_path, f"latency --load 10 {BRIEFLY}")["microseconds"]
+    assert [row["contender"] for row in rows][:2] == ["Linux", "shunt"]
+    assert all(0 < row["median"]["median"] <= row["percentile_99"]["median"] for row in rows)
+
+
+def test_no_stage_has_outgrown_its_instructions(tmp_path):
+    sizes = {row["stage"]: row["instructions"] for row in measured(tmp_path, f"costs {BRIEFLY}")}
+    assert sizes.keys() == INSTRUCTIONS.keys()
+    assert {stage: size for stage, size in sizes.items() if size > INSTRUCTIONS[stage]} == {}
+
+
+def test_daemon_benchmark_measures_every_part(tmp_path):
+    costs = measured(tmp_path, "daemon --rounds 1 --routes 1000 --rules 200 --idle-seconds 1")
+    assert sum("reaction" in cost["name"] for cost in costs) == 26
+    assert [cost["name"] for cost in costs if cost["value"] is None] == []
+
+
+def test_offload_benchmark_forwards_with_the_prefix_already_made(tmp_path):
+    assert [row["family"] for row in measured(tmp_path, "offload --rounds 2")] == ["ipv4", "ipv6"]
 
 
 def test_container_benchmark_measures_the_fast_path(tmp_path):

@@ -57,7 +57,7 @@ enum Command {
     /// Run every benchmark, and keep the results and plots in a folder
     All(suite::Settings),
     /// Compare routing, filtering, NAT, bridging and VXLAN by shunt, Linux and their peers
-    Forward(forward::Settings),
+    Forward(Box<forward::Settings>),
     /// Compare round-trip times under load
     Latency(latency::Settings),
     /// Measure what each built-in stage costs

@@ -1,6 +1,6 @@
 /*
- * Conntrack lookup in the kernel's own table, for every packet, so a deleted entry stops its flow.
- * A packet may pass Linux by only if all that it would change in its entry is the timeout.
+ * Conntrack lookup in the kernel's own table. Every packet reads its entry, so deleting it stops a
+ * flow. A packet may pass Linux by only if all that it would change in its entry is the timeout.
  */
 #pragma once
 
@@ -48,6 +48,10 @@ struct upkeep {
 	/* In seconds; 0 if the timeout is recent enough. */
 	__u32 timeout;
 	enum window_check window;
+	/* For a witness: where the entry lay, its state, and the jiffy that Linux would give it. */
+	__u64 address;
+	__u32 tcp_state;
+	__u32 earned_expiry;
 	/* Room for a lookup's arguments, which the stack lacks. */
 	struct bpf_ct_opts options;
 	__u64 tuple[5];
@@ -204,6 +208,14 @@ static __always_inline void read_entry(const struct nf_conn *entry, __u8 family,
 	}
 }
 
+/* Whether one word has all of a TCP entry that a packet can change without a new timeout. */
+static __always_inline bool tcp_state_is_one_word(void)
+{
+	return bpf_core_field_offset(struct ip_ct_tcp, last_index) -
+		       bpf_core_field_offset(struct ip_ct_tcp, state) <
+	       sizeof(__u32);
+}
+
 /* For whole TCP and UDP. Changes nothing; `out` starts zeroed. */
 static __always_inline void connection_find(struct context *ctx, const struct flow *flow,
 					    const struct segment_start *segment, __u64 now,
@@ -219,13 +231,18 @@ static __always_inline void connection_find(struct context *ctx, const struct fl
 	entry = find_entry(ctx, flow, upkeep);
 	if (!entry)
 		return;
+	if (KNOB(KNOB_KERNEL_CASTS)) {
+		upkeep->address = (__u64)entry;
+		upkeep->tcp_state = read_kernel_word(&entry->proto.tcp.state);
+	}
 	out->is_reply = upkeep->options.dir;
 	timeout = earned_timeout(entry, flow->protocol, segment, out->is_reply, now, upkeep);
 	if (unlikely(is_extended(entry))) {
 		out->standing = STANDING_EXTENDED;
 	} else if (likely(timeout)) {
 		read_entry(entry, flow->family, out);
-		if ((__u32)now + timeout * hz - entry->timeout > hz / REFRESHES_PER_SECOND &&
+		upkeep->earned_expiry = now + timeout * hz;
+		if (upkeep->earned_expiry - entry->timeout > hz / REFRESHES_PER_SECOND &&
 		    !(entry->status & IPS_FIXED_TIMEOUT))
 			upkeep->timeout = timeout;
 	}
@@ -238,7 +255,9 @@ static __always_inline void connection_refresh(struct context *ctx, const struct
 	struct nf_conn *entry = find_entry(ctx, flow, upkeep);
 
 	if (entry) {
-		bpf_ct_change_timeout(entry, upkeep->timeout * 1000);
+		/* A jiffy short, which tells it from one that Linux sets; see witness.h. */
+		bpf_ct_change_timeout(entry,
+				      upkeep->timeout * 1000 - 1 - 999 / (__u32)KNOB(KNOB_HZ));
 		bpf_ct_release(entry);
 	}
 }

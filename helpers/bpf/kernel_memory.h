@@ -17,12 +17,17 @@ struct in_addr___word {
 	__u32 s_addr;
 } __attribute__((preserve_access_index));
 
+static __always_inline __u32 cast_kernel_word(const void *address)
+{
+	return kernel_cast(address, struct in_addr___word)->s_addr;
+}
+
 static __always_inline __u32 read_kernel_word(const void *address)
 {
 	__u32 word = 0;
 
 	if (KNOB(KNOB_KERNEL_CASTS))
-		return kernel_cast(address, struct in_addr___word)->s_addr;
+		return cast_kernel_word(address);
 	bpf_probe_read_kernel(&word, sizeof(word), address);
 	return word;
 }

@@ -58,6 +58,8 @@ enum reason {
 	REASON_CONSUMED,
 	/* Handed to a server's own program, or by a custom stage to a socket. */
 	REASON_SERVED,
+	/* Forwarded as REASON_FAST, in one step. */
+	REASON_SHORTCUT,
 	OUTCOME_COUNT,
 };
 
@@ -189,6 +191,18 @@ struct port {
 	__u32 verdicts;
 };
 
+#define SUSPECT_BITS 4096
+
+/* What a shortcut's key may leave out where there are no firewall rules. */
+struct wildcards {
+	/* By the lowest bits of an IPv4 source address: set if that can make a difference. */
+	__u8 suspects[SUSPECT_BITS / 8];
+	/* The bits of the ports that can. */
+	__u32 ports;
+	/* The kernel's route generation that these hold for. */
+	__u32 routes;
+};
+
 struct control {
 	/* The jiffy at which acceleration stops unless the daemon renews it. */
 	__u64 lease_end;
@@ -196,6 +210,7 @@ struct control {
 	__u32 generation;
 	/* Raised to forget every cached route. */
 	__u32 epoch;
+	struct wildcards wildcards;
 };
 
 /*
@@ -376,6 +391,11 @@ enum host_knob {
 	KNOB_START_BITS,
 	/* There is one stage, and it has been copied into the program's gaps. */
 	KNOB_STAGE_IN_GAP,
+	/* As those of the cache. With 0 bits there are no shortcuts. */
+	KNOB_SHORTCUT_BITS,
+	KNOB_SHORTCUT_JIFFY_BITS,
+	/* No prefix, telemetry, middlebox, server or called stage comes before a shortcut. */
+	KNOB_SHORTCUT_FIRST,
 };
 
 #define CLAIMED_ADDRESSES 8
@@ -430,6 +450,7 @@ struct survey {
 	__u64 jiffies;
 	__u64 generation_address;
 	__u64 namespace_address;
+	__u64 route_generation;
 	/* Policies for local delivery exist, or the default is to block it. */
 	__u64 ipsec_inbound;
 	__u32 generation_mask;

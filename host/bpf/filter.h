@@ -10,6 +10,7 @@
 #include "host/bpf/exit.h"
 #include "host/bpf/nat.h"
 #include "host/bpf/rule_counters.h"
+#include "host/bpf/shortcut.h"
 
 /* With none of these, rules read nothing but the flow. */
 #define BEYOND_THE_FLOW (FILTER_DETAILS | FILTER_REASSEMBLES | FILTER_TRACKS | FILTER_ABSENT)
@@ -121,6 +122,15 @@ struct judgement {
 	__u32 padded_length;
 	bool tracked;
 };
+
+static __always_inline void offer_shortcut(const struct packet *packet, __u8 family,
+					   const struct departure *departure,
+					   const struct judgement *judgement)
+{
+	if (family == AF_INET && wants_shortcut(packet))
+		keep_judged(packet->shortcut - 1, packet->slot, *(const __u64 *)departure,
+			    judgement->image, judgement->decision);
+}
 
 /*
  * Fills in `out`, or returns the reason to leave the packet to Linux. `origin` is NULL in programs

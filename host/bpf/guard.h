@@ -12,22 +12,39 @@ struct {
 	__type(value, struct control);
 } shunt_control SEC(".maps");
 
-static __always_inline __u32 nftables_generation(void)
+/* The knobs are not tested for a caller that `casts`, which needs a generation to be there too. */
+static __always_inline __u32 nftables_generation(bool casts)
 {
-	__u64 address = KNOB(KNOB_GENERATION_ADDRESS);
+	void *address = (void *)KNOB(KNOB_GENERATION_ADDRESS);
 
-	return address ? read_kernel_word((void *)address) & KNOB(KNOB_GENERATION_MASK) : 0;
+	if (casts)
+		return cast_kernel_word(address) & KNOB(KNOB_GENERATION_MASK);
+	return address ? read_kernel_word(address) & KNOB(KNOB_GENERATION_MASK) : 0;
+}
+
+/* It rises with each change of an IPv4 route, policy rule or address. Needs KNOB_KERNEL_CASTS. */
+static __always_inline __u32 route_generation(void)
+{
+	return kernel_cast(KNOB(KNOB_NAMESPACE), struct net)->ipv4.rt_genid.counter;
 }
 
 /* Comes before any other table is read: the daemon fills those first and publishes here last. */
+static __always_inline enum reason why_held(const struct control *control, __u64 now, bool casts)
+{
+	if (unlikely(!control) || unlikely(now >= READ_ONCE(control->lease_end)))
+		return REASON_LEASE_EXPIRED;
+	if (unlikely(nftables_generation(casts) != READ_ONCE(control->generation)))
+		return REASON_GENERATION;
+	return REASON_FAST;
+}
+
 static __always_inline enum reason guard(__u64 now, __u32 *epoch)
 {
 	struct control *control = only_entry(&shunt_control);
+	enum reason reason = why_held(control, now, false);
 
-	if (unlikely(!control || now >= READ_ONCE(control->lease_end)))
-		return REASON_LEASE_EXPIRED;
-	if (unlikely(nftables_generation() != READ_ONCE(control->generation)))
-		return REASON_GENERATION;
-	*epoch = READ_ONCE(control->epoch);
-	return REASON_FAST;
+	if (likely(!reason))
+		*epoch = READ_ONCE(control->epoch) +
+			 (KNOB(KNOB_KERNEL_CASTS) ? route_generation() : 0);
+	return reason;
 }

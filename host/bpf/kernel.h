@@ -60,7 +60,16 @@ struct list_head {
 	struct list_head *next;
 };
 
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct netns_ipv4 {
+	atomic_t rt_genid;
+};
+
 struct net {
+	struct netns_ipv4 ipv4;
 	struct list_head dev_base_head;
 	struct hlist_head *dev_index_head;
 	struct netns_nf nf;

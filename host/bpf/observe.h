@@ -74,7 +74,8 @@ static __always_inline void sketch_flow(struct packet *packet)
 {
 	if (likely(packet->is_cached) || !KNOB(KNOB_SKETCH))
 		return;
-	if (KNOB(KNOB_HOST_HASH))
-		place_in_sketch(&packet->prefix, packet->rest_of_sum);
-	sketch_add(&packet->prefix);
+	if (!KNOB(KNOB_HOST_HASH))
+		sketch_add(&packet->prefix);
+	else if (packet->prefix.flags & (PREFIX_IPV4 | PREFIX_IPV6))
+		sketch_add_hashed(packet->prefix.hash, packet->rest_of_sum);
 }

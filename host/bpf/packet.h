@@ -5,6 +5,9 @@
 #include "nic/bpf/abi.h"
 #include "host/bpf/abi.h"
 
+/* One has been looked for, and none can be kept. */
+#define NO_SHORTCUT (-1)
+
 struct packet {
 	struct prefix prefix;
 	/* The ingress port's, on this CPU. */
@@ -16,6 +19,8 @@ struct packet {
 	/* Of the IP packet, without the frame's padding. */
 	__u32 length;
 	__u32 rest_of_sum;
+	/* One more than the index of the shortcut that waits for its fate; or 0, or NO_SHORTCUT. */
+	int shortcut;
 	/* The control word of its VLAN tag, or 0. */
 	__u16 tag;
 	__s8 verdict;

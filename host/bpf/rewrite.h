@@ -6,14 +6,14 @@
 #include "host/bpf/route_cache.h"
 
 /* For a packet that admit() has accepted. */
-static __always_inline void take_hop(struct context *ctx, const struct next_hop *hop, __u8 family)
+static __always_inline void take_hop(struct context *ctx, const __u32 *new_macs, __u8 family)
 {
 	__u32 *macs = frame_start(ctx);
 
 	if (unlikely((void *)macs + ETH_HLEN + sizeof(struct iphdr) > frame_end(ctx)))
 		return;
 	for (int i = 0; i < 3; i++)
-		macs[i] = hop->macs[i];
+		macs[i] = new_macs[i];
 	if (family == AF_INET) {
 		ipv4_take_hop((void *)macs + ETH_HLEN);
 	} else {

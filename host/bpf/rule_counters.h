@@ -40,12 +40,18 @@ static __always_inline void count_rule(__u32 image, __u32 place, __u32 length, _
 	counter->bytes += place & COUNTS_PADDING ? padded_length : length;
 }
 
+static __always_inline void count_places(__u32 image, const __u32 *places, __u32 count, __u32 room,
+					 __u32 length, __u32 padded_length)
+{
+#pragma nounroll
+	for (__u32 i = 0; i < room && i < count; i++)
+		count_rule(image, places[i], length, padded_length);
+}
+
 static __always_inline void count_rules(__u32 image, const struct decision *decision, __u32 length,
 					__u32 padded_length)
 {
-	if (KNOB(KNOB_DRY_RUN))
-		return;
-#pragma nounroll
-	for (__u32 i = 0; i < WALK_COUNTERS && i < decision->counted; i++)
-		count_rule(image, decision->counters[i], length, padded_length);
+	if (!KNOB(KNOB_DRY_RUN))
+		count_places(image, decision->counters, decision->counted, WALK_COUNTERS, length,
+			     padded_length);
 }

@@ -171,7 +171,7 @@ int shunt_server(struct xdp_md *ctx)
 		return counted(STEERING_FILTERED, XDP_DROP);
 	if (KNOB(KNOB_JUDGE_SYNS) && claim == CLAIM_SEGMENT && may_open_connection(ctx)) {
 		/* Its sender tries again, whereas Linux would turn it away for good. */
-		if (nftables_generation() != READ_ONCE(known->generation))
+		if (nftables_generation(false) != READ_ONCE(known->generation))
 			return counted(STEERING_REFUSED, XDP_DROP);
 		/* Linux then drops, rejects or logs it as its rules say. */
 		if (!is_admitted(ctx))

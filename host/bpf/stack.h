@@ -30,13 +30,17 @@ static __always_inline bool concerns_bridges(__be16 type)
 }
 
 static __always_inline enum reason bridge_on(struct context *ctx, struct packet *packet,
-					     const struct departure *departure, __u32 used)
+					     const struct departure *departure, bool is_trimmed)
 {
+	__u32 used = is_trimmed ? ETH_HLEN + packet->length : whole_length(ctx);
 	enum reason reason = pass_middle(ctx, packet, departure->slot, false)
 				     ?: start_departure(ctx, packet, departure, used);
 
 	if (unlikely(reason))
 		return reason;
+	if (wants_shortcut(packet))
+		keep_shortcut(packet->shortcut - 1, packet->slot, departure, NULL,
+			      is_trimmed ? 0 : SHORTCUT_KEEPS_PADDING);
 	finish_departure(ctx, packet, departure, 0);
 	packet->slot = departure->slot;
 	return REASON_FAST;
@@ -51,8 +55,7 @@ static __always_inline enum reason pass_other(struct context *ctx, struct packet
 	if (!KNOB(KNOB_BRIDGE) || !(origin->flags & ORIGIN_BRIDGED) ||
 	    (void *)(type + 1) > frame_end(ctx) || concerns_bridges(*type))
 		return why_not_routable(ctx);
-	return check_hidden_state(ctx, packet, NULL)
-		       ?: bridge_on(ctx, packet, bridged, whole_length(ctx));
+	return check_hidden_state(ctx, packet, NULL) ?: bridge_on(ctx, packet, bridged, false);
 }
 
 static __always_inline enum reason send_judged(struct context *ctx, struct packet *packet,
@@ -66,8 +69,9 @@ static __always_inline enum reason send_judged(struct context *ctx, struct packe
 
 	if (unlikely(reason))
 		return reason;
+	offer_shortcut(packet, family, &departure, judgement);
 	if (likely(!(flags & (DEPARTURE_AS_BRIDGED | DEPARTURE_REBRIDGED))))
-		take_hop(ctx, &decision->route.hop, family);
+		take_hop(ctx, decision->route.hop.macs, family);
 	else if (flags & DEPARTURE_REBRIDGED)
 		readdress(ctx, &decision->route.hop);
 	if (judgement->tracked)
@@ -115,9 +119,7 @@ static __always_inline enum reason pass_ip(struct context *ctx, struct packet *p
 
 			/* br_validate_ipv4() cuts off the padding. */
 			return admit(ctx, packet, family, true, &flow, &plain)
-				       ?: bridge_on(ctx, packet, bridged,
-						    called ? ETH_HLEN + packet->length
-							   : whole_length(ctx));
+				       ?: bridge_on(ctx, packet, bridged, called);
 		}
 		reason = KNOB(KNOB_FILTER) && settings.flags & ROUTE_BRIDGING_FILTERED
 				 ? REASON_FAST
@@ -183,6 +185,8 @@ static __always_inline enum reason pass_untagged(struct context *ctx, const stru
 			return REASON_TOO_BIG;
 	} else if (KNOB(KNOB_TUNNEL_PORT)) {
 		unwrapped = decapsulate(ctx, packet, &origin);
+		if (unwrapped)
+			packet->shortcut = NO_SHORTCUT;
 	}
 
 	if (unlikely(prefix->l3_offset != ETH_HLEN ||

@@ -103,6 +103,7 @@ int survey_namespace(void *ctx __attribute__((unused)))
 		return 0;
 	out->valid = net != NULL;
 	out->namespace_address = (__u64)net;
+	out->route_generation = BPF_CORE_READ(net, ipv4.rt_genid.counter);
 	out->jiffies = bpf_jiffies64();
 	out->veth_shows_skb = bpf_core_field_exists(struct veth_xdp_buff, skb);
 	out->flow_dissector = BPF_CORE_READ(net, bpf.run_array[NETNS_BPF_FLOW_DISSECTOR]) != NULL;

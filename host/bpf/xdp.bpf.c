@@ -7,17 +7,9 @@
 #include "host/bpf/stack.h"
 #include "host/bpf/xdp/forward.h"
 #include "host/bpf/xdp/prefix.h"
+#include "host/bpf/xdp/shortcut.h"
 #include "host/bpf/xdp/steer.h"
 #include "host/bpf/xdp/vxlan.h"
-
-/* Not knobs, since the mere presence of a stage would cost a plain router registers. */
-enum program {
-	/* Only takes the prefix off, for TC. */
-	PROGRAM_FRONT,
-	PROGRAM_ROUTER,
-	PROGRAM_RULES,
-	PROGRAM_STACK,
-};
 
 static __always_inline enum reason route_family(struct xdp_md *ctx, const struct port *port,
 						struct packet *packet, __u8 family, bool filters)
@@ -48,9 +40,9 @@ static __always_inline enum reason route(struct xdp_md *ctx, const struct port *
 				     : REASON_FORWARDING_OFF;
 }
 
-static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
+static __always_inline int pipeline(struct xdp_md *ctx, enum program program, int shortcut)
 {
-	struct packet packet = {.verdict = XDP_PASS};
+	struct packet packet = {.verdict = XDP_PASS, .shortcut = shortcut};
 	enum reason reason = REASON_FAST;
 	struct selection by_nic = {};
 	struct staged staged = {};
@@ -87,6 +79,11 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	}
 	if (KNOB(KNOB_STEER) && packet.verdict == XDP_PASS && is_for_server(ctx))
 		reason = REASON_SERVED;
+	if (KNOB(KNOB_SHORTCUT_BITS) && !reason && !packet.shortcut &&
+	    take_late_shortcut(ctx, &packet, program)) {
+		sketch_flow(&packet);
+		return packet.verdict;
+	}
 
 	port = port_find(ctx->ingress_ifindex, &packet.slot);
 	packet.stats = port ? port_stats_at(packet.slot) : NULL;
@@ -106,28 +103,39 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program)
 	return packet.verdict;
 }
 
+static __always_inline int forward_frame(struct xdp_md *ctx, enum program program)
+{
+	/* In memory, or each way out of the shortcut would set it. */
+	volatile int shortcut = 0;
+	int verdict;
+
+	if (likely(take_early_shortcut(ctx, program, &shortcut, &verdict)))
+		return verdict;
+	return pipeline(ctx, program, shortcut);
+}
+
 SEC("xdp")
 int shunt_xdp(struct xdp_md *ctx)
 {
-	return pipeline(ctx, PROGRAM_ROUTER);
+	return forward_frame(ctx, PROGRAM_ROUTER);
 }
 
 SEC("xdp")
 int shunt_xdp_rules(struct xdp_md *ctx)
 {
-	return pipeline(ctx, PROGRAM_RULES);
+	return forward_frame(ctx, PROGRAM_RULES);
 }
 
 SEC("xdp")
 int shunt_xdp_stack(struct xdp_md *ctx)
 {
-	return pipeline(ctx, PROGRAM_STACK);
+	return forward_frame(ctx, PROGRAM_STACK);
 }
 
 SEC("xdp")
 int shunt_xdp_front(struct xdp_md *ctx)
 {
-	return pipeline(ctx, PROGRAM_FRONT);
+	return pipeline(ctx, PROGRAM_FRONT, 0);
 }
 
 char host_license[] SEC("license") = "Dual MIT/GPL";

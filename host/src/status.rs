@@ -46,6 +46,9 @@ pub struct InterfaceStatus {
     /// Those of the fast ones that went to a server's own program.
     #[serde(default)]
     pub served: u64,
+    /// Those of the fast ones that were forwarded with one lookup for all stages.
+    #[serde(default)]
+    pub by_shortcut: u64,
     pub slow: u64,
     pub slow_by_reason: BTreeMap<Reason, u64>,
 }

@@ -64,10 +64,15 @@ static __always_inline __u32 hash_flow(void *data, void *end, struct prefix *pre
 	return sum + prefix->hash;
 }
 
+static __always_inline __u32 bucket_of(__u32 hash)
+{
+	return hash >> (32 - SKETCH_BITS);
+}
+
 static __always_inline void place_in_sketch(struct prefix *prefix, __u32 rest_of_sum)
 {
 	if (!(prefix->flags & (PREFIX_IPV4 | PREFIX_IPV6)))
 		return;
-	prefix->bucket = prefix->hash >> (32 - SKETCH_BITS);
+	prefix->bucket = bucket_of(prefix->hash);
 	prefix->rank = trailing_zeros(avalanche(rest_of_sum)) + 1;
 }

@@ -9,8 +9,10 @@
 #include "host/bpf/rewrite.h"
 #include "host/bpf/xdp/frame.h"
 
+/* `judgement` is NULL where there are no rules. */
 static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *packet,
-					    const struct next_hop *hop, __u8 family)
+					    const struct next_hop *hop, __u8 family,
+					    const struct judgement *judgement)
 {
 	struct departure departure = {.slot = hop->slot,
 				      .flags = hop->padded ? DEPARTURE_PADDED : 0};
@@ -18,7 +20,11 @@ static __always_inline enum reason transmit(struct xdp_md *ctx, struct packet *p
 
 	if (unlikely(reason))
 		return reason;
-	take_hop(ctx, hop, family);
+	if (judgement)
+		offer_shortcut(packet, family, &departure, judgement);
+	else if (family == AF_INET && wants_shortcut(packet))
+		keep_shortcut(packet->shortcut - 1, packet->slot, &departure, hop, 0);
+	take_hop(ctx, hop->macs, family);
 	packet->slot = departure.slot;
 	return REASON_FAST;
 }
@@ -78,7 +84,7 @@ static __always_inline enum reason forward(struct xdp_md *ctx, const struct port
 	if (unlikely(packet->length > route->hop.mtu))
 		return (__u8)route->identity;
 	return pass_middle(ctx, packet, route->hop.slot, false)
-		       ?: transmit(ctx, packet, &route->hop, family);
+		       ?: transmit(ctx, packet, &route->hop, family, NULL);
 }
 
 static __always_inline enum reason filter_and_forward(struct xdp_md *ctx, const struct port *port,
@@ -106,7 +112,7 @@ static __always_inline enum reason filter_and_forward(struct xdp_md *ctx, const 
 	if (unlikely(reason)) {
 		packet->verdict = XDP_DROP;
 	} else {
-		reason = transmit(ctx, packet, &decision->route.hop, family);
+		reason = transmit(ctx, packet, &decision->route.hop, family, &judgement);
 		if (unlikely(reason))
 			return reason;
 		if (judgement.tracked)

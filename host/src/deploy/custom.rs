@@ -51,6 +51,8 @@ impl Shelf {
         let first =
             self.stages(variant.custom).next().filter(|_| variant.custom.slots().count() == 1);
         let leaf = first.and_then(|(stage, _)| stage.leaf.clone());
+        let is_called = leaf.is_none() && !variant.custom.is_empty();
+        let knobs = if is_called { knobs.with(abi::KNOB_SHORTCUT_FIRST, false) } else { knobs };
         knobs.with(abi::KNOB_STAGE_IN_GAP, leaf.is_some()).with_gaps_filled(leaf)
     }
 

@@ -24,7 +24,7 @@ use super::rules::RuleImage;
 use super::variant::{Entry, Variant};
 use crate::error::Doing;
 use crate::firewall::Ruling;
-use crate::graph::{Monitoring, Port};
+use crate::graph::{Monitoring, Port, Wildcards};
 use crate::introspect::StationChanges;
 use crate::placement::{Hook, InterfacePlan, Offload, Refusals};
 use crate::probe::Kernel;
@@ -149,6 +149,18 @@ impl Pipeline {
 
     pub fn xdp_refusals(&self) -> impl Iterator<Item = u32> {
         self.attachments.xdp_refusals.keys().copied()
+    }
+
+    /// They are used for as long as the kernel's route generation is `routes`.
+    pub fn set_wildcards(&self, wildcards: &Wildcards, routes: u32) {
+        let mut suspects = [if wildcards.source_except.is_some() { 0 } else { u8::MAX };
+            abi::SUSPECT_BITS as usize / 8];
+        for &bit in wildcards.source_except.iter().flatten() {
+            suspects[bit as usize / 8] |= 1 << (bit % 8);
+        }
+        let ports = if wildcards.ports { 0 } else { u32::MAX };
+        let wildcards = abi::wildcards { suspects, ports, routes };
+        self.control.store(0, &abi::control { wildcards, ..self.control.load(0) });
     }
 
     /// Declares the tables good for `generation`, and forgets cached routes if `routing_changed`.
@@ -298,6 +310,7 @@ impl Pipeline {
             dropped: paths.dropped + blocked,
             consumed: paths.consumed,
             served: paths.served,
+            by_shortcut: paths.by_shortcut,
             slow: paths.slow.values().sum(),
             slow_by_reason: paths.slow,
         })

@@ -20,10 +20,11 @@ pub struct PortTable {
 #[derive(Debug, Clone, Default)]
 pub struct Paths {
     pub fast: u64,
-    /// These three are among the fast ones.
+    /// These four are among the fast ones.
     pub dropped: u64,
     pub consumed: u64,
     pub served: u64,
+    pub by_shortcut: u64,
     pub slow: BTreeMap<Reason, u64>,
 }
 
@@ -97,14 +98,15 @@ pub fn read_paths(stats: &Table<u32, abi::port_stats>, slot: u32) -> Result<Path
     let cpus = stats.get_per_cpu(&slot)?;
     let total = |code: usize| cpus.iter().map(|cpu| cpu.packets[code]).sum::<u64>();
     let slow = Reason::ALL.into_iter().map(|reason| (reason, total(reason as usize)));
-    let [dropped, consumed, served] =
-        [abi::REASON_DROPPED, abi::REASON_CONSUMED, abi::REASON_SERVED]
+    let [dropped, consumed, served, by_shortcut] =
+        [abi::REASON_DROPPED, abi::REASON_CONSUMED, abi::REASON_SERVED, abi::REASON_SHORTCUT]
             .map(|code| total(code as usize));
     Ok(Paths {
-        fast: total(abi::REASON_FAST as usize) + dropped + consumed + served,
+        fast: total(abi::REASON_FAST as usize) + dropped + consumed + served + by_shortcut,
         dropped,
         consumed,
         served,
+        by_shortcut,
         slow: slow.filter(|&(_, packets)| packets > 0).collect(),
     })
 }

@@ -21,8 +21,10 @@ const ARRIVAL_MAP: &str = "arrivals";
 const PREFIX_MAP: &str = "shunt_prefixes";
 const CACHE_MAP: &str = "route_cache";
 const DECISION_MAP: &str = "decisions";
+const SHORTCUT_MAP: &str = "shortcuts";
+const ANNEX_MAP: &str = "annexes";
 /// The maps that packets write to.
-const WRITTEN_MAPS: [&str; 12] = [
+const WRITTEN_MAPS: [&str; 14] = [
     "box_work",
     shunt_middlebox::TRACE_MAP,
     "host_counters",
@@ -35,6 +37,8 @@ const WRITTEN_MAPS: [&str; 12] = [
     CACHE_MAP,
     DECISION_MAP,
     ARRIVAL_MAP,
+    SHORTCUT_MAP,
+    ANNEX_MAP,
 ];
 
 pub struct Programs {
@@ -222,7 +226,7 @@ impl Programs {
         Ok(self.shelf.lend_maps(loader, variant).load([variant.program_name()])?)
     }
 
-    /// A program has its own caches of decisions and arrivals, if it uses them.
+    /// A program has its own caches of decisions, arrivals and shortcuts, if it uses them.
     fn loader<'a>(
         &'a self,
         variant: Variant,
@@ -232,9 +236,10 @@ impl Programs {
         let written = if variant.dry_run {
             &WRITTEN_MAPS[..]
         } else {
-            &[DECISION_MAP, ARRIVAL_MAP, ENTRY_MAP]
+            &[DECISION_MAP, ARRIVAL_MAP, SHORTCUT_MAP, ANNEX_MAP, ENTRY_MAP]
         };
         let pairs = self.constants.cache_pairs(variant);
+        let shortcuts = self.constants.shortcuts(variant);
         let routes = variant.routes != Default::default();
         let decides = variant.filters || (variant.is_stacked() && routes);
         let arrives = variant.bridges || variant.vlans || variant.tunnel_port != 0;
@@ -242,6 +247,8 @@ impl Programs {
             .reuse(&linked.linkage.maps, &[])
             .reuse(&self.maps, written)
             .resize(CACHE_MAP, pairs)
+            .resize(SHORTCUT_MAP, shortcuts)
+            .resize(ANNEX_MAP, if variant.filters { shortcuts } else { 1 })
             .resize(DECISION_MAP, if decides { pairs } else { 1 });
         let loader = self
             .servers

@@ -155,6 +155,13 @@ impl Variant {
         matches!(self.entry, Entry::Stack | Entry::Tc)
     }
 
+    /// Whether a stage that cannot be left out or repeated comes before forwarding.
+    fn has_forerunners(self) -> bool {
+        let prefix = self.firmware.is_some() || self.strips_former;
+        let monitor = self.telemetry.is_some() || self.is_mirror || self.replays;
+        prefix || monitor || self.middlebox || self.server != 0
+    }
+
     pub fn knobs(self, constants: &Constants) -> Knobs {
         let firmware = self.firmware.unwrap_or_default();
         let telemetry = self.telemetry.or(firmware.telemetry).unwrap_or_default();
@@ -164,6 +171,10 @@ impl Variant {
         // Even a dead tail call gives every function a longer prologue.
         let knobs = if self.server == 0 { knobs.without_helper(BPF_FUNC_tail_call) } else { knobs };
         let at_start = self.custom.slots().take(self.custom_at[0].count_ones() as usize);
+        let jiffy_bits = |per_second: u64| (constants.hz / per_second).max(1).ilog2();
+        let shortcut_bits = constants.shortcut_bits(self);
+        let shortcut_life =
+            if self.entry == Entry::Router { ROUTE_LIFE_PER_SECOND } else { CACHE_LIFE_PER_SECOND };
         (abi::KNOB_STAGES_AT_START..)
             .zip(self.custom_at)
             .fold(self.custom.add_to(knobs), |all, (id, slots)| all.with(id, slots))
@@ -200,7 +211,10 @@ impl Variant {
             .with(abi::KNOB_GENERATION_ADDRESS, constants.generation_address)
             .with(abi::KNOB_GENERATION_MASK, constants.generation_mask)
             .with(abi::KNOB_CACHE_BITS, constants.cache_bits(self))
-            .with(abi::KNOB_CACHE_JIFFY_BITS, (constants.hz / CACHE_LIFE_PER_SECOND).max(1).ilog2())
+            .with(abi::KNOB_CACHE_JIFFY_BITS, jiffy_bits(CACHE_LIFE_PER_SECOND))
+            .with(abi::KNOB_SHORTCUT_BITS, shortcut_bits)
+            .with(abi::KNOB_SHORTCUT_JIFFY_BITS, jiffy_bits(shortcut_life))
+            .with(abi::KNOB_SHORTCUT_FIRST, shortcut_bits != 0 && !self.has_forerunners())
             .with(shunt_helpers::abi::KNOB_NUDGE_JIFFIES, constants.hz * NUDGE_SECONDS)
     }
 }
@@ -208,6 +222,11 @@ impl Variant {
 /// A cached route lives at most 20 ms.
 const CACHE_LIFE_PER_SECOND: u64 = 50;
 const CACHE_ENTRIES_PER_CPU: u32 = 1 << 14;
+/// A plain router's shortcut lives at most 200 ms, less than a poll. Others must keep stations and
+/// connections fresh.
+const ROUTE_LIFE_PER_SECOND: u64 = 5;
+/// With rules, each has an annex three times its size.
+const SHORTCUTS_PER_CPU: u32 = 1 << 15;
 /// 32 MiB, however many CPUs there are.
 const CACHE_ENTRIES: u32 = 1 << 19;
 /// Linux's default `delay_first_probe_time`.
@@ -228,6 +247,24 @@ impl Constants {
     fn cache_bits(&self, variant: Variant) -> u32 {
         let entries = if variant.dry_run { 0 } else { CACHE_ENTRIES / self.cpus };
         entries.clamp(4, CACHE_ENTRIES_PER_CPU).ilog2()
+    }
+
+    /// 0 for a program without shortcuts. They need the kernel's route generation.
+    fn shortcut_bits(&self, variant: Variant) -> u32 {
+        let forwards = variant.routes.ipv4 || variant.bridges;
+        if !self.kernel_casts || !forwards || variant.entry == Entry::Tc || variant.dry_run {
+            return 0;
+        }
+        let entries = (CACHE_ENTRIES / self.cpus).clamp(16, SHORTCUTS_PER_CPU);
+        (if variant.filters { entries / 4 } else { entries }).ilog2()
+    }
+
+    /// The size of the `shortcuts` map, and of `annexes` where there are rules.
+    pub fn shortcuts(&self, variant: Variant) -> u32 {
+        match self.shortcut_bits(variant) {
+            0 => 1,
+            bits => self.cpus << bits,
+        }
     }
 
     /// The size of the `route_cache` map, and of `decisions`, which has half as many entries.

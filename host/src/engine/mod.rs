@@ -288,6 +288,8 @@ impl Engine {
         if self.pipeline.fdb.has_room_again() {
             self.watcher.distrust_stations();
         }
+        let wildcards = if refresh.caught_up { &self.graph.wildcards } else { &Default::default() };
+        self.pipeline.set_wildcards(wildcards, refresh.survey.route_generation as u32);
         self.pipeline.publish(self.watcher.generation(), replan || refresh.routing_changed);
         if depth >= Depth::Poll && refresh.caught_up {
             self.pipeline.renew_lease(refresh.survey.jiffies);

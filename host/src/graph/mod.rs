@@ -12,6 +12,7 @@ mod stack;
 mod stages;
 #[cfg(test)]
 pub(crate) mod tests;
+mod wildcards;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ pub(crate) use netfilter::ingress_obstacles;
 pub use obstacle::Obstacle;
 pub use stack::Stacks;
 
+pub use self::wildcards::Wildcards;
 use crate::firewall::Filter;
 use crate::placement::{Hook, Stage};
 use crate::snapshot::Link;
@@ -40,6 +42,7 @@ pub struct Graph {
     /// These keep some packets with Linux, which the programs pick out one by one.
     pub partial: Vec<Obstacle>,
     pub tables: RouteTables,
+    pub wildcards: Wildcards,
     pub filter: Arc<Filter>,
     pub connection_timeouts: [u32; 3],
     pub stacks: Stacks,
@@ -142,6 +145,7 @@ impl Graph {
         graph.ports =
             snapshot.links.iter().map(|link| graph.port(snapshot, &chooser, link)).collect();
         stages::add(snapshot, &mut graph, wishes);
+        graph.wildcards = Wildcards::of(snapshot, &graph);
         graph
     }
 

@@ -99,6 +99,7 @@ fn a_rule_from_a_later_kernel_holds_its_family() {
         matches_ports: false,
         matches_mark: false,
         suppresses: false,
+        matches_source: false,
         tells_lookups_apart: true,
         unknown_attribute: Some(99),
     };

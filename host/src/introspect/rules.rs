@@ -7,6 +7,7 @@ use crate::netlink::headers::Rtmsg;
 use crate::netlink::{Request, Socket};
 use crate::snapshot::Rule;
 
+const FRA_SRC: u16 = 2;
 const FRA_PRIORITY: u16 = 6;
 const FRA_FWMARK: u16 = 10;
 const FRA_SUPPRESS_IFGROUP: u16 = 13;
@@ -33,6 +34,7 @@ pub fn read(socket: &mut Socket) -> io::Result<Vec<Rule>> {
             priority: attributes.number(FRA_PRIORITY).unwrap_or(0),
             matches_ports: has(&[FRA_IP_PROTO, FRA_SPORT_RANGE, FRA_DPORT_RANGE]),
             matches_mark: has(&[FRA_FWMARK, FRA_FWMASK]),
+            matches_source: has(&[FRA_SRC]),
             suppresses: is_set(FRA_SUPPRESS_PREFIXLEN) || is_set(FRA_SUPPRESS_IFGROUP),
             tells_lookups_apart: header.tos != 0
                 || attributes.iter().any(|(kind, _)| !ALIKE_FOR_ALL.contains(&kind)),

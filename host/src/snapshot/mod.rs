@@ -100,6 +100,7 @@ pub struct Rule {
     pub priority: u32,
     pub matches_ports: bool,
     pub matches_mark: bool,
+    pub matches_source: bool,
     pub suppresses: bool,
     /// It selects by more than addresses and mark, where firewall rules ask differently.
     pub tells_lookups_apart: bool,
