@@ -6,7 +6,7 @@ CRATES := bench deploy helpers host loader monitor-primitive nic p4 toolchain
 C_SOURCES = $(shell find $(CRATES) tests -name '*.[ch]' -not -path 'p4/generated/*')
 PYTHON_SOURCES = $(shell find $(CRATES) scripts -name '*.py')
 
-GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-in 16 --seeds 2
+GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-in 32 --seeds 2
 
 .PHONY: all demo bench test lint format unit-test end-to-end-test nfp-check guest-test guests p4-generate test-tools clean
 

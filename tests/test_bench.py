@@ -13,7 +13,19 @@ from harness.shunt import BINARY, wait_until
 
 BENCH = f"{BINARY}-bench"
 BRIEFLY = "--rounds 1 --milliseconds 20"
-INSTRUCTIONS = {}
+# The most for each step of `costs`. Kernels differ a little in what they inline.
+INSTRUCTIONS = {
+    "parse, hash, route": 3500,
+    "the same for IPv6": 3500,
+    "parse, hash, bridge": 6700,
+    "counters and sketch": 3900,
+    "filter, 100 rules": 7600,
+    "conntrack and NAT": 9400,
+    "a bridge on each side": 7100,
+    "middlebox, one rule": 13700,
+    "prefix, emulated NIC": 3300,
+    "TC in place of XDP": 3900,
+}
 
 
 def measured(folder, arguments):

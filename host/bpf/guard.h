@@ -22,7 +22,10 @@ static __always_inline __u32 nftables_generation(bool casts)
 	return address ? read_kernel_word(address) & KNOB(KNOB_GENERATION_MASK) : 0;
 }
 
-/* It rises with each change of an IPv4 route, policy rule or address. Needs KNOB_KERNEL_CASTS. */
+/*
+ * It rises with a change of an IPv4 route, policy rule or address, but not of a route that was
+ * never used, or of a member of a nexthop group. Needs KNOB_KERNEL_CASTS.
+ */
 static __always_inline __u32 route_generation(void)
 {
 	return kernel_cast(KNOB(KNOB_NAMESPACE), struct net)->ipv4.rt_genid.counter;

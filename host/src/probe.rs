@@ -191,6 +191,14 @@ fn examine_guarantees(
             "bpf_fib_lookup was not seen to spread IPv4 flows, so IPv4 ECMP stays with Linux",
         ],
     );
+    findings.either(
+        "shortcuts",
+        kernel.casts,
+        [
+            "XDP forwards most IPv4 packets with one lookup",
+            "this kernel lacks bpf_rdonly_cast, so every packet goes through every stage",
+        ],
+    );
     let mut hooks = Family::ALL.iter().flat_map(|&family| &watcher.snapshot.firewall.hooks[family]);
     if hooks.any(|hook| hook.function.ends_with("conntrack_in")) {
         findings.either(

@@ -82,8 +82,6 @@ static __always_inline bool take_late_shortcut(struct xdp_md *ctx, struct packet
 	if (!entry || frame + PLAIN_SIZE > frame_end(ctx))
 		return false;
 	packet->length = plain_length(frame);
-	/* With rules, the key is the flow. */
-	packet->is_cached = has_rules(program);
 	take(ctx, packet, entry, annex);
 	return true;
 }
@@ -136,6 +134,7 @@ static __always_inline bool take_early_shortcut(struct xdp_md *ctx, enum program
 	if (unlikely(!entry))
 		return false;
 
+	/* With rules the key is the flow, which the sketch has had since the entry was made. */
 	if (!has_rules(program) && likely(KNOB(KNOB_SKETCH)))
 		sketch_plain(frame, entry);
 	packet.prefix = plain_prefix(frame);
