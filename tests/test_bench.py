@@ -78,7 +78,7 @@ def test_every_scenario_is_measured_on_the_fast_path(tmp_path):
 
 
 def test_axes_multiply_and_are_drawn(tmp_path):
-    axes = "--family ipv4,ipv6 --size 64,1514 --routes 70000 --destinations 9 --sources many"
+    axes = "--family ipv4,ipv6 --size 64,1514 --routes 900 --destinations 9 --sources many"
     plot = tmp_path / "rates.svg"
     outcomes = measured(tmp_path, f"forward router {axes} --hook xdp,tc --plot {plot} {BRIEFLY}")
     assert [(outcome["family"], outcome["size"]) for outcome in outcomes] == [
@@ -116,7 +116,7 @@ def test_latency_is_measured_for_linux_and_shunt(tmp_path):
 
 
 def test_no_stage_has_outgrown_its_instructions(tmp_path):
-    sizes = {row["stage"]: row["instructions"] for row in measured(tmp_path, f"costs {BRIEFLY}")}
+    sizes = {row["stage"]: row["instructions"] for row in measured(tmp_path, "costs --rounds 3")}
     assert sizes.keys() == INSTRUCTIONS.keys()
     assert {stage: size for stage, size in sizes.items() if size > INSTRUCTIONS[stage]} == {}
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import signal
 import socket
 import struct
@@ -355,6 +356,8 @@ WRONG_SETTINGS = {
         "16 combinations",
     ),
 }
+# Linux 7.3 gives a chain of calls more stack, and there only the compiler refuses.
+TOO_MUCH = 400 if platform.release().startswith("6.") else 600
 WRONG_APPS = {
     "syntax": ("SHUNT_APP(r, p, e) { return nothing; }", "app.c:2"),
     "no entry": ("int x(void) { return 0; }", "no SHUNT_APP"),
@@ -365,7 +368,10 @@ WRONG_APPS = {
         "linkage static",
     ),
     "variable": ("int n; SHUNT_APP(r, p, e) { return n++; }", "use a map"),
-    "stack": ("SHUNT_APP(r, p, e) { volatile char a[400] = {}; return a[0]; }", "stack"),
+    "stack": (
+        f"SHUNT_APP(r, p, e) {{ volatile char a[{TOO_MUCH}] = {{}}; return a[0]; }}",
+        "stack",
+    ),
 }
 
 

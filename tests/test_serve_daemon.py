@@ -142,7 +142,7 @@ def test_status_and_explain_show_the_server(site, shunt):
     with site.serving() as server, site.connect(FOUR) as four, site.connect(SIX) as six:
         four.fetch(65_537)
         six.fetch(65_537)
-        assert "went to a server" in shunt.run("status")
+        assert "went to AF_XDP" in shunt.run("status")
         assert "goes to a server on AF_XDP" in shunt.run(f"explain {TO_SERVER} 80")
         assert not shunt.json(f"explain {TO_SERVER} 81")["served"]
         served = eth0(shunt)["served"]

@@ -216,3 +216,14 @@ def test_a_shortcut_ends_the_moment_its_connection_changes(router, connection, e
         assert router.shunt.interfaces()["eth0"]["dropped"] == 1
     else:
         assert paths[FAST] == 10
+
+
+def test_flows_that_a_rule_rewrites_into_one_are_each_counted(router):
+    router.configure(dropping("th dport 7"))
+    router.shunt.run("rule enable eth0")
+    router.shunt.run("rule add udp-dport 2000 mod udp-sport 5")
+    before = by_shortcut(router)
+    for sport in range(2000, 2200):
+        router.accelerated.send(bytes(packet(sport=sport, payload=PAYLOAD)), 0)
+    assert by_shortcut(router) > before
+    assert router.shunt.json("status")["flows"] == pytest.approx(200, rel=0.1)
