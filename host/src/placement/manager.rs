@@ -207,7 +207,7 @@ mod tests {
     use shunt_nic::{AGILIO_CX, Capability};
 
     use super::Stage::*;
-    use super::*;
+    use super::{Shield, *};
 
     const ROUTER: [Stage; 5] = [Parse, Hash, Count, Sketch, RouteIpv4];
 

@@ -313,6 +313,7 @@ mod tests {
     use super::*;
     use crate::Snapshot;
     use crate::graph::tests::router;
+    use crate::snapshot::Link;
 
     fn planned(hook: Hook, change: impl FnOnce(&mut Snapshot)) -> InterfacePlan {
         let mut snapshot = router();
