@@ -28,7 +28,11 @@ def pytest_addoption(parser):
     )
     parser.addoption("--guest", choices=GUESTS, help="run the tests in QEMU, on this kernel")
     parser.addoption(
-        "--one-in", type=int, default=1, metavar="N", help="run one in N tests of `twins`"
+        "--one-in",
+        type=int,
+        default=1,
+        metavar="N",
+        help="run one in N tests of `twins`, and up to one in 3 of the others",
     )
 
 
@@ -52,9 +56,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 def has_its_turn(item, turns):
-    """Each guest takes a share of its own."""
+    """Each guest takes a share of its own of the tests that start a daemon."""
     turn = zlib.crc32(item.nodeid.encode()) + (GUEST == "6.1")
-    return "twins" not in item.fixturenames or turn % turns == 0
+    if "twins" in item.fixturenames:
+        return turn % turns == 0
+    is_for_all = any(map(item.get_closest_marker, ("nfp", "every_guest")))
+    return is_for_all or "shared_twins" in item.fixturenames or turn % min(turns, 3) == 0
 
 
 def pytest_generate_tests(metafunc):

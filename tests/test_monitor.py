@@ -282,6 +282,7 @@ def test_a_block_drops_only_its_flow_and_ends_without_the_daemon(shunt, device, 
 
 @pytest.mark.guest
 @pytest.mark.parametrize("hook", ["xdp", "tc"])
+@pytest.mark.every_guest
 def test_the_default_applications_fit_the_largest_program(shunt, device, hook):
     device.router.run("iptables -t nat -A POSTROUTING -o eth2 -j MASQUERADE")
     device.router.ip(["link add br0 up type bridge", "link set eth2 master br0"])

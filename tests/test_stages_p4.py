@@ -160,9 +160,7 @@ def test_dscp(lab):
     assert lab.counters("dscp") == {("remarked", 46): 2, ("remarked", 0): 4}
 
 
-@pytest.mark.parametrize(
-    "shared_lab", [pytest.param("xdp", marks=pytest.mark.guest), "tc", "emulated"], indirect=True
-)
+@pytest.mark.parametrize("shared_lab", ["xdp", "tc", "emulated"], indirect=True)
 def test_all_four_together(lab):
     lab.write("deny", "add ipv4 destination_port=1 deny\nadd ipv6 destination_port=1 deny")
     lab.write("mark", "default classes mark dscp=10")
