@@ -391,6 +391,8 @@ enum host_knob {
 	KNOB_START_BITS,
 	/* There is one stage, and it has been copied into the program's gaps. */
 	KNOB_STAGE_IN_GAP,
+	/* It may read the argument that has the flow hash. */
+	KNOB_GAP_READS_HASH,
 	/* As those of the cache. With 0 bits there are no shortcuts. */
 	KNOB_SHORTCUT_BITS,
 	KNOB_SHORTCUT_JIFFY_BITS,

@@ -49,6 +49,11 @@ impl Leaf {
             .then(|| Self(code.iter().enumerate().map(leave).collect()))
     }
 
+    /// Whether any instruction names `register`, as a source or as a destination.
+    pub fn uses(&self, register: u8) -> bool {
+        self.0.iter().any(|&[_, both, ..]| both >> 4 == register || both & 0xf == register)
+    }
+
     /// At the end of each gap, since the verifier wants every instruction reachable.
     pub(crate) fn fill_gaps(&self, code: &mut [u8]) {
         let code = code.as_chunks_mut().0;
@@ -78,6 +83,12 @@ mod tests {
         let [low, high] = 2i16.to_ne_bytes();
         let skip = [0x05, 0, low, high, 0, 0, 0, 0];
         assert_eq!(code[LENGTH - 2..], [NOTHING, skip, SET_R0, NOTHING, RETURN]);
+    }
+
+    #[test]
+    fn a_register_is_used_from_either_side() {
+        let copy = Leaf::from_code(&[[0xbf, 0x31, 0, 0, 0, 0, 0, 0], RETURN]).unwrap();
+        assert_eq!([1, 2, 3].map(|register| copy.uses(register)), [true, false, true]);
     }
 
     #[test]

@@ -138,11 +138,10 @@ static __always_inline bool take_early_shortcut(struct xdp_md *ctx, enum program
 	if (!has_rules(program) && likely(KNOB(KNOB_SKETCH)))
 		sketch_plain(frame, entry);
 	packet.prefix = plain_prefix(frame);
-	if (unlikely(KNOB(KNOB_STAGE_IN_GAP))) {
+	if (unlikely(KNOB(KNOB_GAP_READS_HASH)))
 		hash_flow(frame, frame + PLAIN_SIZE, &packet.prefix);
-		if (KNOB(KNOB_STAGES_AT_START) && run_gap(ctx, pack_headers(&packet.prefix), 0))
-			return false;
-	}
+	if (KNOB(KNOB_STAGES_AT_START) && unlikely(run_gap(ctx, pack_headers(&packet.prefix), 0)))
+		return false;
 	if (likely(KNOB(KNOB_HOST_COUNT)))
 		count(&host_counters, false, frame, frame + PLAIN_SIZE, &packet.prefix,
 		      frame_length(ctx));

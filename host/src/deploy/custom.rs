@@ -11,6 +11,9 @@ use super::variant::{Entry, Variant};
 use crate::stages::{Custom, Resident, TC_CONTEXT, XDP_CONTEXT};
 use crate::{Result, abi};
 
+/// A stage's third argument.
+const HEADERS_REGISTER: u8 = 3;
+
 /// The stages that programs may have, by their serials.
 #[derive(Default)]
 pub struct Shelf(BTreeMap<u32, (Arc<Custom>, Arc<Maps>)>);
@@ -53,7 +56,11 @@ impl Shelf {
         let leaf = first.and_then(|(stage, _)| stage.leaf.clone());
         let is_called = leaf.is_none() && !variant.custom.is_empty();
         let knobs = if is_called { knobs.with(abi::KNOB_SHORTCUT_FIRST, false) } else { knobs };
-        knobs.with(abi::KNOB_STAGE_IN_GAP, leaf.is_some()).with_gaps_filled(leaf)
+        let reads_hash = leaf.as_ref().is_some_and(|leaf| leaf.uses(HEADERS_REGISTER));
+        knobs
+            .with(abi::KNOB_GAP_READS_HASH, reads_hash)
+            .with(abi::KNOB_STAGE_IN_GAP, leaf.is_some())
+            .with_gaps_filled(leaf)
     }
 
     /// A dry run, and a repeated one, get empty maps in place of those that the stage writes.

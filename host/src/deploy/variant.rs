@@ -180,6 +180,7 @@ impl Variant {
             .fold(self.custom.add_to(knobs), |all, (id, slots)| all.with(id, slots))
             .with(abi::KNOB_START_BITS, at_start.map(|slot| slot.bit).sum::<u32>())
             .with(abi::KNOB_STAGE_IN_GAP, false)
+            .with(abi::KNOB_GAP_READS_HASH, false)
             .with(abi::KNOB_STEER, self.server != 0)
             .with(
                 abi::KNOB_HOST_TELEMETRY,
