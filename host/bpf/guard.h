@@ -12,7 +12,7 @@ struct {
 	__type(value, struct control);
 } shunt_control SEC(".maps");
 
-/* The knobs are not tested for a caller that `casts`, which needs a generation to be there too. */
+/* A caller that `casts` is spared the knobs' tests: a cast of address 0 reads as 0. */
 static __always_inline __u32 nftables_generation(bool casts)
 {
 	void *address = (void *)KNOB(KNOB_GENERATION_ADDRESS);

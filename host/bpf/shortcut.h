@@ -1,6 +1,6 @@
 /*
  * Remembers all that the pipeline did to a plain packet, so that xdp/shortcut.h can do the same to
- * the next in one step. That file fills in the key; the stages that forward complete the entry.
+ * the next in one step. The lookup fills in the key; the stages that forward complete the entry.
  *
  * The stamp is as in route_cache.h. What can change sooner is kept in the annex, and is checked for
  * each packet.

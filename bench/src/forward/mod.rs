@@ -54,12 +54,13 @@ pub fn run(settings: &Settings) -> Result<Report> {
     let mut outcomes = Vec::new();
     for (number, &case) in (1..).zip(&cases) {
         println!("\n[{number}/{}] {case}", cases.len());
-        match case.obstacle()? {
-            Some(reason) => println!("  not measured: {reason}"),
-            None => outcomes.extend(
-                [compare(case, &absent, settings)?].into_iter().inspect(|one| print!("{one}")),
-            ),
+        if let Some(reason) = case.obstacle()? {
+            println!("  not measured: {reason}");
+            continue;
         }
+        let outcome = compare(case, &absent, settings)?;
+        print!("{outcome}");
+        outcomes.push(outcome);
     }
     ensure!(!outcomes.is_empty(), "none of these cases can be measured");
     println!("\n{CLOSED_LOOP}");
