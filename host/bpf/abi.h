@@ -218,6 +218,8 @@ struct control {
  * that it took over from. A later shunt reads this table, so its layout never changes.
  */
 #define KNOWN_PREFIXES 8
+/* The size of the `arrivals` map. */
+#define ARRIVAL_BITS 13
 
 struct known_prefix {
 	__u32 tag;

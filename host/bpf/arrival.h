@@ -7,7 +7,6 @@
 #include "host/bpf/descent.h"
 #include "host/bpf/hook.h"
 
-#define ARRIVAL_BITS 13
 /* In a key's slot, for the outer headers of a tunnel. */
 #define ARRIVAL_OF_TUNNEL 0x8000
 

@@ -50,10 +50,15 @@ impl Knobs {
             let code = patched
                 .get_mut(start as usize..start.saturating_add(size) as usize)
                 .ok_or_else(|| Error::Object("a section ends after the file".into()))?;
-            self.patch(code)?;
-            self.leaf.iter().for_each(|leaf| leaf.fill_gaps(code));
+            self.apply_to_code(code)?;
         }
         Ok(patched)
+    }
+
+    pub(crate) fn apply_to_code(&self, code: &mut [u8]) -> Result<()> {
+        self.patch(code)?;
+        self.leaf.iter().for_each(|leaf| leaf.fill_gaps(code));
+        Ok(())
     }
 
     fn patch(&self, code: &mut [u8]) -> Result<()> {

@@ -2,13 +2,17 @@
 
 pub mod clang;
 mod definition;
+mod draft;
 mod error;
+mod image;
 mod inner;
 mod knobs;
 mod leaf;
 mod link;
 mod load;
+mod maps;
 mod program;
+mod prune;
 mod raw;
 mod rename;
 mod ring;
@@ -17,12 +21,14 @@ mod symbols;
 mod table;
 
 pub use definition::{MapDefinition, program_names};
+pub use draft::Draft;
 pub use error::{Error, Result};
 pub use inner::InnerArray;
 pub use knobs::Knobs;
 pub use leaf::Leaf;
 pub use link::link;
-pub use load::{Loaded, Loader, Maps};
+pub use load::{Loaded, Loader};
+pub use maps::Maps;
 pub use program::{Program, time_programs};
 pub use raw::{Entries, RawTable};
 pub use rename::rename;

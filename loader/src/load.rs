@@ -2,81 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
-use bytemuck::Pod;
 use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel};
 
-use crate::inner::by_id;
-use crate::{Error, Knobs, MapDefinition, Program, RawTable, Result, Ring, SharedArray, Table};
+use crate::{Draft, Error, Knobs, Maps, Program, Result, draft};
 
 thread_local! {
     static LOG: RefCell<String> = const { RefCell::new(String::new()) };
-}
-
-/// The maps of a loaded object, by name.
-#[derive(Debug, Default)]
-pub struct Maps(BTreeMap<String, MapHandle>);
-
-impl Maps {
-    /// Each with the name that it must have. Needs `CAP_SYS_ADMIN`.
-    pub fn from_ids(ids: &[(String, u32)]) -> Result<Self> {
-        let open = |(name, id): &(String, u32)| match by_id(*id)? {
-            map if map.name() == name.as_str() => Ok((name.clone(), map)),
-            _ => Err(Error::Object(format!("map {id} is not {name}"))),
-        };
-        ids.iter().map(open).collect::<Result<_>>().map(Self)
-    }
-
-    /// Those of `wanted` that are still there under their `ids`, with the same layout.
-    pub fn surviving(wanted: &[MapDefinition], ids: &BTreeMap<String, u32>) -> Self {
-        let open = |wanted: &MapDefinition| {
-            let map = by_id(*ids.get(&wanted.name)?).ok()?;
-            // The kernel keeps only the start of a name.
-            let is_same = wanted.name.starts_with(&*map.name().to_string_lossy())
-                && (map.map_type() as u32, map.key_size(), map.value_size(), map.max_entries())
-                    == (wanted.kind, wanted.key_size, wanted.value_size, wanted.entries);
-            is_same.then(|| (wanted.name.clone(), map))
-        };
-        Self(wanted.iter().filter_map(open).collect())
-    }
-
-    pub fn raw(&self, name: &str) -> Result<RawTable<'_>> {
-        self.get(name).map(RawTable)
-    }
-
-    pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
-        Table::new(self.duplicate(name)?)
-    }
-
-    pub fn ring<T: Pod>(&self, name: &str) -> Result<Ring<T>> {
-        Ring::new(self.duplicate(name)?)
-    }
-
-    pub fn shared<T: Pod>(&self, name: &str) -> Result<SharedArray<T>> {
-        SharedArray::new(self.get(name)?)
-    }
-
-    /// Each map's name and its id in the kernel.
-    pub fn ids(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.0.iter().filter_map(|(name, map)| Some((name.as_str(), map.info().ok()?.info.id)))
-    }
-
-    /// Takes in the maps of `other`, each under its `new_name`.
-    pub fn adopt(&mut self, other: &Self, new_name: impl Fn(&str) -> String) -> Result<()> {
-        for name in other.0.keys() {
-            self.0.insert(new_name(name), other.duplicate(name)?);
-        }
-        Ok(())
-    }
-
-    fn duplicate(&self, name: &str) -> Result<MapHandle> {
-        MapHandle::try_from(self.get(name)?).map_err(|cause| Error::Map { map: name.into(), cause })
-    }
-
-    fn get(&self, name: &str) -> Result<&MapHandle> {
-        self.0.get(name).ok_or_else(|| Error::Object(format!("it has no map {name}")))
-    }
 }
 
 pub struct Loaded<const N: usize> {
@@ -143,13 +76,16 @@ impl<'a> Loader<'a> {
 
     /// The object, specialised and ready for someone else to load its programs in `names`.
     pub fn open(self, names: &[&str]) -> Result<OpenObject> {
+        self.open_bytes(&self.knobs.apply(self.object)?, names)
+    }
+
+    fn open_bytes(&self, bytes: &[u8], names: &[&str]) -> Result<OpenObject> {
         listen_to_libbpf();
+        draft::intercept();
         let refused = |cause| refusal(names, cause);
 
-        let bytes = self.knobs.apply(self.object)?;
         let mut builder = ObjectBuilder::default();
-        let mut open =
-            builder.name("shunt").and_then(|b| b.open_memory(&bytes)).map_err(refused)?;
+        let mut open = builder.name("shunt").and_then(|b| b.open_memory(bytes)).map_err(refused)?;
         for mut program in open.progs_mut() {
             let wanted = names.iter().any(|name| program.name() == *name);
             program.set_autoload(wanted);
@@ -177,12 +113,7 @@ impl<'a> Loader<'a> {
     pub fn load<const N: usize>(self, names: [&str; N]) -> Result<Loaded<N>> {
         let refused = |cause| refusal(&names, cause);
         let object = self.open(&names)?.load().map_err(refused)?;
-
-        let mut maps = Maps::default();
-        for map in object.maps() {
-            let handle = MapHandle::try_from(&map).map_err(refused)?;
-            maps.0.insert(map.name().to_string_lossy().into_owned(), handle);
-        }
+        let maps = Maps::of(&object).map_err(refused)?;
         let mut programs = Vec::new();
         for name in names {
             if let Some(program) = object.progs().find(|program| program.name() == name) {
@@ -193,6 +124,40 @@ impl<'a> Loader<'a> {
             .try_into()
             .map_err(|_| Error::Object(format!("it lacks one of the programs {names:?}")))?;
         Ok(Loaded { programs, maps })
+    }
+
+    /// Makes the maps, and a draft of the XDP or TC programs in `names`.
+    pub fn draft(&self, names: &[&str]) -> Result<(Draft, Maps)> {
+        let refused = |cause| refusal(&[], cause);
+        let draft = Draft::of(self.open_bytes(self.object, names)?).map_err(refused)?;
+        let maps = Maps::of(&draft.object).map_err(refused)?;
+        Ok((draft, maps))
+    }
+
+    /// As [`Self::load`], but without the code that the knobs make dead.
+    pub fn load_pruned(self, name: &str) -> Result<Loaded<1>> {
+        let (draft, maps) = self.draft(&[name])?;
+        Ok(Loaded { programs: [draft.load(name, self.knobs, &BTreeMap::new())?], maps })
+    }
+
+    /// The same from a draft of this object. Maps that are not reused must be ones that the draft
+    /// made, and that start empty.
+    pub fn load_from(self, draft: &Draft, name: &str) -> Result<Program> {
+        let (mut made, mut descriptors) = (Vec::new(), BTreeMap::new());
+        for model in draft.object.maps() {
+            let map = model.name().to_string_lossy().into_owned();
+            let descriptor = if let Some(existing) = self.reused.get(&map) {
+                existing.as_fd().as_raw_fd()
+            } else {
+                let entries = self.sizes.get(map.as_str()).copied().unwrap_or(model.max_entries());
+                let new = draft.imitate(&model, entries).map_err(|cause| refusal(&[], cause))?;
+                let descriptor = new.as_fd().as_raw_fd();
+                made.push(new);
+                descriptor
+            };
+            descriptors.insert(model.as_fd().as_raw_fd(), descriptor);
+        }
+        draft.load(name, self.knobs, &descriptors)
     }
 }
 

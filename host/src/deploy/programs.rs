@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
-use shunt_loader::{Loaded, Loader, Maps, Program};
+use shunt_loader::{Draft, Knobs, Loaded, Loader, Maps, Program};
 use shunt_monitor::apps::Linkage;
 use shunt_nic::{Firmware, Secrets};
 
-use super::blocklist;
+use super::{PROGRAM_NAMES, TC_PROGRAM, blocklist};
 use super::custom::Shelf;
 use super::linked::Linked;
 use super::variant::{Constants, Entry, Variant};
@@ -44,6 +44,8 @@ const WRITTEN_MAPS: [&str; 14] = [
 pub struct Programs {
     pub maps: Maps,
     constants: Constants,
+    /// Of the plain objects, for XDP and for TC.
+    drafts: [Option<Draft>; 2],
     loaded: BTreeMap<Variant, Program>,
     prefixes: Vec<abi::known_prefix>,
     /// By the id of each one's entry.
@@ -78,10 +80,7 @@ impl Programs {
         };
         let (variant, emulates) = (Variant::default(), options.offload == Offload::Emulated);
         let plain = Linked::default();
-        let maps = Loader::new(
-            plain.object(variant.entry),
-            &plain.linkage.add_to(variant.knobs(&constants)),
-        )
+        let (draft, maps) = Loader::new(plain.object(variant.entry), &Knobs::default())
         .resize(CACHE_MAP, constants.cache_pairs(variant))
         .resize(ARRIVAL_MAP, 1)
         .resize(shunt_middlebox::LARGE_MAPS[0], 1)
@@ -91,8 +90,7 @@ impl Programs {
             blocklist::ENTRY_MAP,
             if emulates && options.offload_drops { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
         )
-        .load([])?
-        .maps;
+        .draft(drafted_with(variant.entry))?;
         let own = abi::known_prefix {
             tag: secrets.tag,
             size: size_of::<shunt_nic::abi::whole_prefix>() as u32,
@@ -101,6 +99,7 @@ impl Programs {
         Ok(Self {
             maps,
             constants,
+            drafts: [Some(draft), None],
             loaded: BTreeMap::new(),
             prefixes: vec![own],
             servers: BTreeMap::new(),
@@ -139,7 +138,7 @@ impl Programs {
     /// Loads `variant` whole, or not at all.
     pub fn try_out(&mut self, variant: Variant) -> Result<()> {
         if !self.loaded.contains_key(&variant) {
-            let [program] = self.load(variant, self.linked(variant))?.programs;
+            let program = self.load_quickly(variant)?;
             self.loaded.insert(variant, program);
         }
         Ok(())
@@ -192,23 +191,22 @@ impl Programs {
 
     pub fn get(&mut self, variant: Variant) -> Result<&Program> {
         if !self.loaded.contains_key(&variant) {
-            let mut loaded = self.load(variant, self.linked(variant));
+            let mut loaded = self.load_quickly(variant);
             // No application may keep a port from being accelerated.
             if let Some(error) = loaded.as_ref().err().filter(|_| variant.linkage != 0) {
                 self.refusal_of_apps = Some(error.to_string());
-                loaded = self.load(variant, &self.plain);
+                loaded = self.load(variant, &self.plain).map(only_program);
             }
             // Stages that fitted when they were added stay enforced when the pipeline has grown.
             if !variant.custom.is_empty()
                 && let Err(error) = loaded
             {
                 let why = refusal("the pipeline with its stages", error).to_string();
-                loaded = self.load(variant.unaccelerated(), &self.plain);
+                loaded = self.load(variant.unaccelerated(), &self.plain).map(only_program);
                 let record = if loaded.is_ok() { &mut self.crowded } else { &mut self.refused };
                 record.insert(variant, why);
             }
-            let [program] = loaded?.programs;
-            self.loaded.insert(variant, program);
+            self.loaded.insert(variant, loaded?);
         }
         Ok(&self.loaded[&variant])
     }
@@ -217,13 +215,34 @@ impl Programs {
         if variant.linkage == 0 { &self.plain } else { &self.linked }
     }
 
+    fn knobs(&self, variant: Variant, linked: &Linked) -> Knobs {
+        self.shelf.add_to(linked.linkage.add_to(variant.knobs(&self.constants)), variant)
+    }
+
+    /// From a draft, unless something is linked in.
+    fn load_quickly(&mut self, variant: Variant) -> Result<Program> {
+        if variant.linkage != 0 || !variant.custom.is_empty() {
+            return self.load(variant, self.linked(variant)).map(only_program);
+        }
+        let Variant { entry, .. } = variant;
+        let (name, hook) = (variant.program_name(), usize::from(entry == Entry::Tc));
+        let (object, knobs) = (self.plain.object(entry), self.knobs(variant, &self.plain));
+        let loader = |variant| self.loader(variant, &self.plain, Loader::new(object, &knobs));
+        if let Some(draft) = self.drafts[hook].as_ref().filter(|draft| draft.offers(name)) {
+            return Ok(loader(variant).load_from(draft, name)?);
+        }
+        let (draft, _) = loader(Variant::default()).draft(drafted_with(entry))?;
+        let program = loader(variant).load_from(&draft, name);
+        self.drafts[hook] = Some(draft);
+        Ok(program?)
+    }
+
     fn load(&self, variant: Variant, linked: &Linked) -> Result<Loaded<1>> {
-        let knobs =
-            self.shelf.add_to(linked.linkage.add_to(variant.knobs(&self.constants)), variant);
+        let knobs = self.knobs(variant, linked);
         let object =
             self.shelf.link(linked.object(variant.entry), variant.entry, variant.custom)?;
         let loader = self.loader(variant, linked, Loader::new(&object, &knobs));
-        Ok(self.shelf.lend_maps(loader, variant).load([variant.program_name()])?)
+        Ok(self.shelf.lend_maps(loader, variant).load_pruned(variant.program_name())?)
     }
 
     /// A program has its own caches of decisions, arrivals and shortcuts, if it uses them.
@@ -247,15 +266,12 @@ impl Programs {
             .reuse(&linked.linkage.maps, &[])
             .reuse(&self.maps, written)
             .resize(CACHE_MAP, pairs)
+            .resize(ARRIVAL_MAP, if arrives { 1 << abi::ARRIVAL_BITS } else { 1 })
             .resize(SHORTCUT_MAP, shortcuts)
             .resize(ANNEX_MAP, if variant.filters { shortcuts } else { 1 })
             .resize(DECISION_MAP, if decides { pairs } else { 1 });
-        let loader = self
-            .servers
-            .get(&variant.server)
-            .into_iter()
-            .fold(loader, |loader, maps| loader.reuse(maps, &[]));
-        if arrives { loader } else { loader.resize(ARRIVAL_MAP, 1) }
+        let server = self.servers.get(&variant.server);
+        server.into_iter().fold(loader, |loader, maps| loader.reuse(maps, &[]))
     }
 
     /// For libxdp, which loads a program itself. The kernel lets no program that can resize a frame
@@ -292,4 +308,13 @@ impl Programs {
         };
         self.load(variant, &self.plain)
     }
+}
+
+/// The programs that are in one object with `entry`.
+fn drafted_with(entry: Entry) -> &'static [&'static str] {
+    if entry == Entry::Tc { &[TC_PROGRAM] } else { &PROGRAM_NAMES[..Entry::Tc as usize] }
+}
+
+fn only_program(Loaded { programs: [program], .. }: Loaded<1>) -> Program {
+    program
 }
