@@ -191,11 +191,16 @@ static long run_steps(__u32 index __attribute__((unused)), const struct walker *
 	return 0;
 }
 
-/* Walks from `link` with the key in `walk`, adding to its counters and labels. */
-static __always_inline __u32 classify(__u32 image, struct walk *walk, __u32 link)
+/*
+ * Walks from `link` with the key in `walk`, adding to its counters and labels. Global, so that the
+ * verifier goes through the loop once.
+ */
+__noinline __u32 classify(__u32 image, struct walk *walk, __u32 link)
 {
 	struct walker walker = {walk, image};
 
+	if (!walk)
+		return WALK_FAILED;
 	walk->depth = 0;
 	start_search(walk, (struct place){link, 0});
 	bpf_loop(WALK_STEPS / STEPS_IN_A_RUN, run_steps, &walker, 0);

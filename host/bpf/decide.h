@@ -310,7 +310,11 @@ static __always_inline void apply_rules(const struct journey *journey)
 	if (called)
 		walk->key[KEY_TRAITS] |= TRAIT_FROM_BRIDGE;
 	reason = cross_all(journey);
-	keep_counters(walk, journey->header, decision);
+	/* Fetched again, since keeping them across the calls would take stack. */
+	walk = READ_ONCE(journey->walk);
+	decision = READ_ONCE(journey->decision);
+	inquiry = READ_ONCE(journey->inquiry);
+	keep_counters(walk, journey->header->first_counter_cell, decision);
 
 	/* A rule has changed the connection's mark, which only Linux can store. */
 	if ((reason == REASON_FAST || reason == REASON_DROPPED) && decision->tracked &&
