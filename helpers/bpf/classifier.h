@@ -14,7 +14,7 @@
 #define FAILURE (WALK_FAILED << LINK_KIND_BITS | LINK_STOP)
 
 /* So many steps share one call of the loop's body. */
-#define STEPS_IN_A_RUN 16
+#define STEPS_IN_A_RUN 8
 
 /* Pages have one size, since only then does the verifier inline a lookup in them. */
 struct {

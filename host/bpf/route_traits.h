@@ -47,14 +47,18 @@ static __always_inline bool is_unicast(struct context *ctx, const struct port *i
 	       interface_towards(ctx, in, flow, NULL, address, fib);
 }
 
-/* Those among `wanted`. `fib` is room to work in. */
-static __noinline __u32 route_traits(struct context *ctx, const struct port *in,
-				     const struct flow *flow, __u32 wanted,
-				     struct bpf_fib_lookup *fib)
+/* Those among `wanted`. `fib` is room to work in. Global, to be verified once. */
+__noinline __u32 route_traits(struct context *ctx, const struct port *in, const struct flow *flow,
+			      __u32 wanted, struct bpf_fib_lookup *fib)
 {
-	bool unambiguous = port_family(in, flow->family)->flags & ROUTE_UNAMBIGUOUS;
-	const __u32 *source = flow_source(flow), *destination = flow_destination(flow);
+	const __u32 *source, *destination;
+	bool unambiguous;
 
+	if (!in || !flow || !fib)
+		return wanted;
+	unambiguous = port_family(in, flow->family)->flags & ROUTE_UNAMBIGUOUS;
+	source = flow_source(flow);
+	destination = flow_destination(flow);
 	if (wanted & TRAIT_SPECIAL_SOURCE &&
 	    is_unicast(ctx, in, flow, source, destination, unambiguous, fib))
 		wanted &= ~TRAIT_SPECIAL_SOURCE;

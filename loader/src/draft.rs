@@ -11,7 +11,7 @@ use std::os::unix::fs::DirEntryExt;
 use std::sync::Once;
 use std::{fs, ptr};
 
-use libbpf_rs::{MapCore, MapHandle, Object, OpenObject, libbpf_sys as sys};
+use libbpf_rs::{Map, MapCore, MapHandle, OpenObject, libbpf_sys as sys};
 
 use crate::image::Image;
 use crate::prune::Instruction;
@@ -23,7 +23,8 @@ thread_local! {
 }
 
 pub struct Draft {
-    pub(crate) object: Object,
+    /// Each under the descriptor by which the images name it.
+    pub(crate) maps: BTreeMap<RawFd, MapHandle>,
     images: BTreeMap<String, Image>,
     modules: Vec<u64>,
 }
@@ -34,7 +35,9 @@ impl Draft {
         TAKEN.set(Some(BTreeMap::new()));
         let object = open.load();
         let images = TAKEN.take().unwrap_or_default();
-        Ok(Self { object: object?, images, modules })
+        let held = |map: Map<'_>| Ok((map.as_fd().as_raw_fd(), MapHandle::try_from(&map)?));
+        let maps = object?.maps().map(held).collect::<libbpf_rs::Result<_>>()?;
+        Ok(Self { maps, images, modules })
     }
 
     /// Whether it has `name`, and no module has come or gone that would be relocated against.
@@ -43,7 +46,7 @@ impl Draft {
     }
 
     /// An empty map like its own `model`, but for the size.
-    pub(crate) fn imitate(&self, model: &impl MapCore, entries: u32) -> libbpf_rs::Result<MapHandle> {
+    pub(crate) fn imitate(&self, model: &MapHandle, entries: u32) -> libbpf_rs::Result<MapHandle> {
         let info = model.info()?.info;
         let types = self.images.values().next().filter(|_| info.btf_value_type_id != 0);
         let options = sys::bpf_map_create_opts {
@@ -58,7 +61,7 @@ impl Draft {
         MapHandle::create(kind, name, info.key_size, info.value_size, entries, &options)
     }
 
-    /// `maps` has the descriptors to use in place of those of the draft's own maps.
+    /// `maps` has the descriptor to use for each of the draft's own.
     pub(crate) fn load(
         &self,
         name: &str,
@@ -72,7 +75,7 @@ impl Draft {
         let mut named = BTreeSet::new();
         for load in code.iter_mut().filter(|instruction| instruction.is_wide()) {
             if matches!(load.source(), sys::BPF_PSEUDO_MAP_FD | sys::BPF_PSEUDO_MAP_VALUE) {
-                load.immediate = *maps.get(&load.immediate).unwrap_or(&load.immediate);
+                load.immediate = maps.get(&load.immediate).copied().unwrap_or(-1);
                 named.insert(load.immediate);
             }
         }
@@ -110,11 +113,14 @@ pub(crate) fn intercept() {
             prog_prepare_load_fn: Some(take_image),
             ..Default::default()
         };
-        for (section, kind, attach_type) in
-            [(c"xdp", sys::BPF_PROG_TYPE_XDP, sys::BPF_XDP), (c"tc", sys::BPF_PROG_TYPE_SCHED_CLS, 0)]
-        {
+        for (section, kind, attach_type) in [
+            (c"xdp", sys::BPF_PROG_TYPE_XDP, sys::BPF_XDP),
+            (c"tc", sys::BPF_PROG_TYPE_SCHED_CLS, 0),
+        ] {
             // SAFETY: libbpf copies the name and the options. A failure leaves drafts empty.
-            unsafe { sys::libbpf_register_prog_handler(section.as_ptr(), kind, attach_type, &options) };
+            unsafe {
+                sys::libbpf_register_prog_handler(section.as_ptr(), kind, attach_type, &options)
+            };
         }
     });
 }

@@ -24,14 +24,17 @@ pub struct Image {
     pub types: RawFd,
     /// The types of modules, which calls name by their index here.
     module_types: Vec<RawFd>,
-    /// libbpf closes its own descriptors of those.
+    /// libbpf closes its own descriptors of all those types.
     _held: Vec<OwnedFd>,
 }
 
 impl Image {
     /// # Safety
     /// The arguments must be those of libbpf's callback.
-    pub unsafe fn of(program: *mut sys::bpf_program, options: &sys::bpf_prog_load_opts) -> io::Result<Self> {
+    pub unsafe fn of(
+        program: *mut sys::bpf_program,
+        options: &sys::bpf_prog_load_opts,
+    ) -> io::Result<Self> {
         // SAFETY: libbpf's arrays have these lengths, and its records are of these types.
         let (mut code, functions, lines, kind) = unsafe {
             let length = sys::bpf_program__insn_cnt(program) as usize;
@@ -62,13 +65,14 @@ impl Image {
                 }
             }
         }
+        let types = hold(options.prog_btf_fd as RawFd)?;
         Ok(Self {
             code,
             functions,
             lines,
             kind,
             attach_type: options.expected_attach_type,
-            types: options.prog_btf_fd as RawFd,
+            types,
             module_types,
             _held: held.into_values().collect(),
         })
@@ -81,7 +85,8 @@ impl Image {
             .filter(|function| pruned.is_reached[function.insn_off as usize])
             .map(|&function| sys::bpf_func_info { insn_off: moved(function.insn_off), ..function });
         // Of the lines that fall on one place, the last is the one that holds there.
-        let lines = BTreeMap::from_iter(self.lines.iter().map(|&line| (moved(line.insn_off), line)));
+        let lines =
+            BTreeMap::from_iter(self.lines.iter().map(|&line| (moved(line.insn_off), line)));
         let lines = (lines.range(..pruned.code.len() as u32))
             .map(|(&insn_off, &line)| sys::bpf_line_info { insn_off, ..line });
         Self {
@@ -114,7 +119,14 @@ impl Image {
         let (code, length) = (self.code.as_ptr().cast(), self.code.len() as _);
         // SAFETY: each pointer is to a live buffer of the size beside it.
         match unsafe {
-            sys::bpf_prog_load(self.kind, name.as_ptr(), LICENCE.as_ptr(), code, length, &mut options)
+            sys::bpf_prog_load(
+                self.kind,
+                name.as_ptr(),
+                LICENCE.as_ptr(),
+                code,
+                length,
+                &mut options,
+            )
         } {
             // SAFETY: the descriptor is new.
             fd @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),

@@ -113,7 +113,7 @@ impl<'a> Loader<'a> {
     pub fn load<const N: usize>(self, names: [&str; N]) -> Result<Loaded<N>> {
         let refused = |cause| refusal(&names, cause);
         let object = self.open(&names)?.load().map_err(refused)?;
-        let maps = Maps::of(&object).map_err(refused)?;
+        let maps = Maps::of(object.maps().map(|map| MapHandle::try_from(&map))).map_err(refused)?;
         let mut programs = Vec::new();
         for name in names {
             if let Some(program) = object.progs().find(|program| program.name() == name) {
@@ -130,32 +130,33 @@ impl<'a> Loader<'a> {
     pub fn draft(&self, names: &[&str]) -> Result<(Draft, Maps)> {
         let refused = |cause| refusal(&[], cause);
         let draft = Draft::of(self.open_bytes(self.object, names)?).map_err(refused)?;
-        let maps = Maps::of(&draft.object).map_err(refused)?;
+        let maps = Maps::of(draft.maps.values().map(MapHandle::try_from)).map_err(refused)?;
         Ok((draft, maps))
     }
 
     /// As [`Self::load`], but without the code that the knobs make dead.
     pub fn load_pruned(self, name: &str) -> Result<Loaded<1>> {
         let (draft, maps) = self.draft(&[name])?;
-        Ok(Loaded { programs: [draft.load(name, self.knobs, &BTreeMap::new())?], maps })
+        let own = draft.maps.iter().map(|(&named, map)| (named, map.as_fd().as_raw_fd()));
+        Ok(Loaded { programs: [draft.load(name, self.knobs, &own.collect())?], maps })
     }
 
     /// The same from a draft of this object. Maps that are not reused must be ones that the draft
     /// made, and that start empty.
     pub fn load_from(self, draft: &Draft, name: &str) -> Result<Program> {
         let (mut made, mut descriptors) = (Vec::new(), BTreeMap::new());
-        for model in draft.object.maps() {
+        for (&named, model) in &draft.maps {
             let map = model.name().to_string_lossy().into_owned();
             let descriptor = if let Some(existing) = self.reused.get(&map) {
                 existing.as_fd().as_raw_fd()
             } else {
                 let entries = self.sizes.get(map.as_str()).copied().unwrap_or(model.max_entries());
-                let new = draft.imitate(&model, entries).map_err(|cause| refusal(&[], cause))?;
+                let new = draft.imitate(model, entries).map_err(|cause| refusal(&[], cause))?;
                 let descriptor = new.as_fd().as_raw_fd();
                 made.push(new);
                 descriptor
             };
-            descriptors.insert(model.as_fd().as_raw_fd(), descriptor);
+            descriptors.insert(named, descriptor);
         }
         draft.load(name, self.knobs, &descriptors)
     }

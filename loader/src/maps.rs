@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytemuck::Pod;
-use libbpf_rs::{Map, MapCore, MapHandle, Object};
+use libbpf_rs::{MapCore, MapHandle};
 
 use crate::inner::by_id;
 use crate::{Error, MapDefinition, RawTable, Result, Ring, SharedArray, Table};
@@ -13,9 +13,11 @@ use crate::{Error, MapDefinition, RawTable, Result, Ring, SharedArray, Table};
 pub struct Maps(pub(crate) BTreeMap<String, MapHandle>);
 
 impl Maps {
-    pub(crate) fn of(object: &Object) -> libbpf_rs::Result<Self> {
-        let named = |map: Map<'_>| Ok((map.name().to_string_lossy().into(), MapHandle::try_from(&map)?));
-        object.maps().map(named).collect::<libbpf_rs::Result<_>>().map(Self)
+    pub(crate) fn of(
+        maps: impl Iterator<Item = libbpf_rs::Result<MapHandle>>,
+    ) -> libbpf_rs::Result<Self> {
+        let named = |map: MapHandle| (map.name().to_string_lossy().into(), map);
+        maps.map(|map| map.map(named)).collect::<libbpf_rs::Result<_>>().map(Self)
     }
 
     /// Each with the name that it must have. Needs `CAP_SYS_ADMIN`.

@@ -48,10 +48,14 @@ impl Banks {
         Ok(Pages { first, pages })
     }
 
-    /// Waits for the packets that still use an image that is no longer in force.
+    /// Waits for the packets that still use an image that is no longer in force. Its first page stays
+    /// until the bank is taken again, since every change of the table takes a grace period of RCU.
     pub fn free(&self, image: &Pages) -> Result<()> {
         image.pages.first().map_or(Ok(()), |page| page.insert(&self.pages, image.first))?;
-        (image.first..).take(image.pages.len()).try_for_each(|slot| self.pages.remove(&slot))
+        (image.first..)
+            .take(image.pages.len())
+            .skip(1)
+            .try_for_each(|slot| self.pages.remove(&slot))
     }
 }
 

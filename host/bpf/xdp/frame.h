@@ -87,6 +87,23 @@ static __always_inline void restore_tag(struct xdp_md *ctx, const struct packet 
 	insert_tag(ctx, packet->tag);
 }
 
+/* Global, so that the verifier goes through the loop once. */
+__noinline int zero_padding(struct xdp_md *ctx, __u64 used)
+{
+	__u8 *frame = frame_start(ctx);
+
+	if ((void *)frame + ETH_ZLEN > frame_end(ctx))
+		return 0;
+#pragma nounroll
+	for (__u64 at = ETH_ZLEN - 1; at >= ETH_HLEN + sizeof(struct iphdr); at--) {
+		barrier_var(used);
+		if (at < used)
+			break;
+		frame[at] = 0;
+	}
+	return 0;
+}
+
 /*
  * Cuts off what follows the packet, as ip_rcv_core() does. If `padded`, a short frame is filled up
  * with zeros instead, since some drivers pad only what comes from Linux.
@@ -95,20 +112,11 @@ static __always_inline bool fit_frame(struct xdp_md *ctx, __u64 used, bool padde
 {
 	__u64 wanted = padded && used < ETH_ZLEN ? ETH_ZLEN : used;
 	int change = wanted - frame_length(ctx);
-	__u8 *frame;
 
 	if (unlikely(change) && bpf_xdp_adjust_tail(ctx, change))
 		return false;
-	frame = frame_start(ctx);
-	if (likely(wanted == used) || (void *)frame + ETH_ZLEN > frame_end(ctx))
-		return true;
-#pragma nounroll
-	for (__u64 at = ETH_ZLEN - 1; at >= ETH_HLEN + sizeof(struct iphdr); at--) {
-		barrier_var(used);
-		if (at < used)
-			break;
-		frame[at] = 0;
-	}
+	if (unlikely(wanted != used))
+		zero_padding(ctx, used);
 	return true;
 }
 

@@ -7,10 +7,10 @@ use shunt_loader::{Draft, Knobs, Loaded, Loader, Maps, Program};
 use shunt_monitor::apps::Linkage;
 use shunt_nic::{Firmware, Secrets};
 
-use super::{PROGRAM_NAMES, TC_PROGRAM, blocklist};
 use super::custom::Shelf;
 use super::linked::Linked;
 use super::variant::{Constants, Entry, Variant};
+use super::{PROGRAM_NAMES, TC_PROGRAM, blocklist};
 use crate::placement::Offload;
 use crate::probe::Kernel;
 use crate::stages::refusal;
@@ -81,16 +81,23 @@ impl Programs {
         let (variant, emulates) = (Variant::default(), options.offload == Offload::Emulated);
         let plain = Linked::default();
         let (draft, maps) = Loader::new(plain.object(variant.entry), &Knobs::default())
-        .resize(CACHE_MAP, constants.cache_pairs(variant))
-        .resize(ARRIVAL_MAP, 1)
-        .resize(shunt_middlebox::LARGE_MAPS[0], 1)
-        .resize(shunt_middlebox::LARGE_MAPS[1], 1)
-        .resize(shunt_middlebox::NIC_RULE_MAP, if emulates { shunt_nic::abi::NIC_RULES } else { 1 })
-        .resize(
-            blocklist::ENTRY_MAP,
-            if emulates && options.offload_drops { shunt_nic::abi::BLOCKLIST_ENTRIES } else { 1 },
-        )
-        .draft(drafted_with(variant.entry))?;
+            .resize(CACHE_MAP, constants.cache_pairs(variant))
+            .resize(ARRIVAL_MAP, 1)
+            .resize(shunt_middlebox::LARGE_MAPS[0], 1)
+            .resize(shunt_middlebox::LARGE_MAPS[1], 1)
+            .resize(
+                shunt_middlebox::NIC_RULE_MAP,
+                if emulates { shunt_nic::abi::NIC_RULES } else { 1 },
+            )
+            .resize(
+                blocklist::ENTRY_MAP,
+                if emulates && options.offload_drops {
+                    shunt_nic::abi::BLOCKLIST_ENTRIES
+                } else {
+                    1
+                },
+            )
+            .draft(drafted_with(variant.entry))?;
         let own = abi::known_prefix {
             tag: secrets.tag,
             size: size_of::<shunt_nic::abi::whole_prefix>() as u32,

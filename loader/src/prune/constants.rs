@@ -92,7 +92,8 @@ fn result(code: &[Instruction], known: &Known) -> Option<u64> {
 
 fn is_taken(instruction: Instruction, known: &Known) -> Option<bool> {
     let [Some(left), Some(right)] = operands(instruction, known) else { return None };
-    let signed = |value| if instruction.is_32_bit() { i64::from(value as i32) } else { value as i64 };
+    let signed =
+        |value| if instruction.is_32_bit() { i64::from(value as i32) } else { value as i64 };
     Some(match instruction.compares().then(|| instruction.operation())? {
         BPF_JEQ => left == right,
         BPF_JGT => left > right,

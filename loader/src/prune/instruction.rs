@@ -53,7 +53,8 @@ impl Instruction {
 
     /// For arithmetic and branches: else the second operand is the immediate.
     pub fn has_source(self) -> bool {
-        u32::from(self.opcode) & BPF_X != 0 && !(self.is_arithmetic() && self.operation() == BPF_END)
+        u32::from(self.opcode) & BPF_X != 0
+            && !(self.is_arithmetic() && self.operation() == BPF_END)
     }
 
     fn control(self) -> Option<u32> {
@@ -118,7 +119,9 @@ impl Instruction {
 
     /// All that it does is to set its destination.
     pub fn is_pure(self) -> bool {
-        self.is_arithmetic() || self.class() == BPF_LDX || (self.is_wide() && !self.names_function())
+        self.is_arithmetic()
+            || self.class() == BPF_LDX
+            || (self.is_wide() && !self.names_function())
     }
 
     fn is_atomic(self) -> bool {

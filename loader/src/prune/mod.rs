@@ -120,7 +120,8 @@ impl Flow {
                 has_changed |= std::mem::replace(&mut needed[at], before) != before;
             }
         }
-        let idle = Vec::from_iter((0..self.code.len()).filter(|&at| is_idle(at, after(&needed, at))));
+        let idle =
+            Vec::from_iter((0..self.code.len()).filter(|&at| is_idle(at, after(&needed, at))));
         idle.into_iter().for_each(|at| self.remove(at));
     }
 
@@ -172,7 +173,8 @@ impl Flow {
         for (target, &place) in self.targets.iter().zip(&places) {
             if let Some(&to) = target.as_ref() {
                 let instruction: &mut Instruction = &mut code[place];
-                *instruction = instruction.with_distance(places[to] as isize - place as isize - 1)?;
+                *instruction =
+                    instruction.with_distance(places[to] as isize - place as isize - 1)?;
             }
         }
         Some(Pruned { code, places, is_reached })
