@@ -28,6 +28,7 @@ lint: test-tools
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
 	shellcheck scripts/install-packages scripts/first-run-on-card scripts/fuzz .ci/run
+	luacheck --quiet bench/pktgen
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(if $(PYTHON_SOURCES),$(VENV)/bin/mypy --strict $(PYTHON_SOURCES))

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::time::Duration;
-use std::{env, fmt, fs};
+use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::connections::Connections;
 use crate::forward::{Case, Scenario};
-use crate::instance::{Daemon, shunt};
+use crate::instance::{Daemon, is_on_path, shunt};
 use crate::namespace::Namespace;
 use crate::paths::{MIN_FAST_SHARE, Paths};
 use crate::rig::Rig;
@@ -53,12 +53,7 @@ impl Kind {
     /// What this machine lacks for it.
     pub fn missing(self) -> Result<Option<&'static str>> {
         Ok(match self {
-            Self::XdpForward => {
-                let path = env::var_os("PATH").unwrap_or_default();
-                let found =
-                    env::split_paths(&path).any(|folder| folder.join("xdp-forward").is_file());
-                (!found).then_some("it is not on PATH")
-            }
+            Self::XdpForward => (!is_on_path("xdp-forward")).then_some("it is not on PATH"),
             Self::Flowtable => {
                 let script = "table inet t { flowtable f { hook ingress priority 0; }; }";
                 Namespace::new()?.feed("nft", "-f -", script).err().map(|_| "this kernel has none")

@@ -25,6 +25,11 @@ pub fn shunt_path() -> Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name("shunt"))
 }
 
+pub fn is_on_path(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
 pub struct Daemon(Child);
 
 impl Daemon {

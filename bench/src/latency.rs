@@ -63,7 +63,7 @@ pub fn run(settings: &Settings) -> Result<Report> {
 }
 
 /// The 50th and the 99th, in microseconds.
-fn percentiles(mut nanoseconds: Vec<u64>) -> [f64; 2] {
+pub fn percentiles(mut nanoseconds: Vec<u64>) -> [f64; 2] {
     nanoseconds.sort_unstable();
     [50, 99].map(|percent| nanoseconds[nanoseconds.len() * percent / 100] as f64 / 1e3)
 }

@@ -30,6 +30,7 @@ mod summary;
 mod traffic;
 mod turns;
 mod usage;
+mod wire;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -60,6 +61,8 @@ enum Command {
     Forward(Box<forward::Settings>),
     /// Compare round-trip times under load
     Latency(latency::Settings),
+    /// Find the highest rate without loss with a DPDK generator, here or on a testbed
+    Wire(wire::Settings),
     /// Measure what each built-in stage costs
     Costs(turns::Turns),
     /// Measure the daemon's reaction times, start, memory and idle load
@@ -109,6 +112,7 @@ impl Line {
             Command::All(settings) => suite::run(settings),
             Command::Forward(settings) => forward::run(settings),
             Command::Latency(settings) => latency::run(settings),
+            Command::Wire(settings) => wire::run(settings),
             Command::Costs(turns) => costs::run(turns),
             Command::Daemon(settings) => daemon::run(settings),
             Command::Containers(settings) => containers::run(settings),

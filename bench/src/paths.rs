@@ -19,10 +19,17 @@ pub struct Paths {
 impl Paths {
     /// The packets so far, over all interfaces.
     pub fn read(router: &Namespace) -> Result<Self> {
-        let status: Value = serde_json::from_str(&shunt(router, "status --json")?)?;
+        Self::of(&serde_json::from_str(&shunt(router, "status --json")?)?)
+    }
+
+    pub fn of(status: &Value) -> Result<Self> {
+        let total = |counter| Self::total(status, counter);
+        Ok(Self { fast: total("fast")?, slow: total("slow")?, dropped: total("dropped")? })
+    }
+
+    pub fn total(status: &Value, counter: &str) -> Result<u64> {
         let interfaces = status["interfaces"].as_array().context("status lists no interfaces")?;
-        let total = |path: &str| interfaces.iter().filter_map(|i| i[path].as_u64()).sum();
-        Ok(Self { fast: total("fast"), slow: total("slow"), dropped: total("dropped") })
+        Ok(interfaces.iter().filter_map(|interface| interface[counter].as_u64()).sum())
     }
 
     pub fn of_all<'a>(mut nodes: impl Iterator<Item = &'a Namespace>) -> Result<Self> {

@@ -14,7 +14,7 @@ use crate::summary::verdict;
 use crate::{Line, interrupt};
 
 /// Each with the name of its files.
-const RUNS: [(&str, &str); 15] = [
+const RUNS: [(&str, &str); 16] = [
     ("targets", "forward"),
     ("sizes", "forward router --size 64,256,1500,imix"),
     ("flows", "forward router,gateway --flows 1,1000,10000,100000,1000000"),
@@ -22,6 +22,7 @@ const RUNS: [(&str, &str); 15] = [
     ("hooks", "forward router --hook xdp,tc --offload off,emulated --family ipv4,ipv6"),
     ("cores", "forward gateway,nat,bridge --cores 1,2"),
     ("latency", "latency"),
+    ("wire", "wire"),
     ("costs", "costs"),
     ("daemon", "daemon"),
     ("offload", "offload"),

@@ -37,7 +37,7 @@ pub fn rounds<T>(count: u32, mut round: impl FnMut() -> Result<T>) -> Result<Vec
 pub fn alternate<C, T>(
     contenders: &[C],
     count: u32,
-    take_turn: impl Fn(&C) -> Result<T>,
+    mut take_turn: impl FnMut(&C) -> Result<T>,
 ) -> Result<Vec<Vec<T>>> {
     let mut turns = Vec::from_iter(contenders.iter().map(|_| Vec::new()));
     rounds(count, || {

@@ -13,6 +13,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 use serde::Serialize;
 
+pub use self::telemetry::datagram;
 use crate::report::{CLOSED_LOOP, Report};
 use crate::summary::{Summary, verdict};
 use crate::traffic::Traffic;

@@ -41,8 +41,9 @@ pub fn measure(settings: &Settings) -> Result<Vec<Figure>> {
         let time = |rig: &Rig, frames: &[Vec<u8>]| rig.program_time(|| rig.send_all(frames, true));
         let mut figures = Vec::new();
         for (name, one_in, target) in [("one in 16", 16, Some(60.0)), ("every record", 1, None)] {
-            let plain =
-                (0..RECORDS).map(|n| datagram(n, n % one_in == 0)).collect::<Result<Vec<_>>>()?;
+            let plain = (0..RECORDS)
+                .map(|n| datagram(INGRESS_MAC, n, n % one_in == 0))
+                .collect::<Result<Vec<_>>>()?;
             let prefixed = play_card(&monitor, &card, &plain)?;
             let samples = rounds(settings.rounds, || {
                 let overhead = time(&bare, &plain)?;
@@ -64,7 +65,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-fn datagram(number: u16, is_selected: bool) -> Result<Vec<u8>> {
+pub fn datagram(next_hop: [u8; 6], number: u16, is_selected: bool) -> Result<Vec<u8>> {
     let [high, low] = number.to_be_bytes();
     let mut record = [0; 32];
     record[..13].copy_from_slice(&[
@@ -84,7 +85,7 @@ fn datagram(number: u16, is_selected: bool) -> Result<Vec<u8>> {
     ]);
     record[23] = 200;
     let builder =
-        PacketBuilder::ethernet2(SENDER_MAC, INGRESS_MAC).ipv4([10, 0, 0, 2], [10, 0, 0, 1], TTL);
+        PacketBuilder::ethernet2(SENDER_MAC, next_hop).ipv4([10, 0, 0, 2], [10, 0, 0, 1], TTL);
     let mut frame = Vec::new();
     builder.udp(1024, 42742).write(&mut frame, &record)?;
     Ok(frame)

@@ -1,0 +1,3 @@
+std = "lua54"
+read_globals = { "pktgen" }
+max_line_length = 100
