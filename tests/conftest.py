@@ -26,6 +26,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--firewall-cases", type=int, default=15_000, help="packets in the random firewall test"
     )
+    parser.addoption("--changes", type=int, default=150, help="changes in each churn test")
+    parser.addoption("--previous", metavar="BINARY", help="the shunt that churn upgrades from")
+    parser.addoption("--faults", type=int, default=12, help="calls of each kind that fail in turn")
     parser.addoption("--guest", choices=GUESTS, help="run the tests in QEMU, on this kernel")
     parser.addoption(
         "--one-in",

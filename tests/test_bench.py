@@ -41,7 +41,7 @@ def rows_of(outcome):
 
 
 def test_demo():
-    done = subprocess.run([BENCH, "demo"], capture_output=True, text=True, timeout=300)
+    done = subprocess.run([BINARY, "demo"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     for phrase in (
         "NIC",
@@ -55,7 +55,7 @@ def test_demo():
 
 
 def test_interrupted_demo_leaves_no_daemon():
-    with subprocess.Popen([BENCH, "demo"], stdout=subprocess.PIPE, text=True) as demo:
+    with subprocess.Popen([BINARY, "demo"], stdout=subprocess.PIPE, text=True) as demo:
         next(line for line in demo.stdout if line.startswith("   Linux"))
         children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children")
         daemon = wait_until(lambda: children.read_text().split(), "the daemon starts")[0]

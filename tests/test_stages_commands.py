@@ -149,7 +149,11 @@ def test_tables_by_name():
         assert lab.json("stage table list acl ipv4")["tables"][0]["entries"] == []
 
         lab.write("as saved.txt", saved.replace("\n", "\r\n").encode("utf-16"))
-        assert lab.json("stage table load acl 'as saved.txt'") == {"stage": "acl", "changes": 4}
+        assert lab.json("stage table load acl 'as saved.txt'") == {
+            "version": 1,
+            "stage": "acl",
+            "changes": 4,
+        }
         assert lab.run("stage table list acl") == saved
         lab.expect([DENIED, six], DROPPED)
 

@@ -1,13 +1,14 @@
 //! The settings file.
 
 use std::fs;
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use shunt_host::placement::{Hook, Offload};
 use shunt_host::stages::NewStage;
-use shunt_monitor::{Place, Settings, apps};
+use shunt_monitor::{HashKey, Place, Settings, apps, hash_key_from};
 use shunt_p4::text::decode;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -22,6 +23,11 @@ pub struct Config {
     pub offload: Offload,
     pub offload_drops: bool,
     pub hook: Hook,
+    pub shadow: bool,
+    pub metrics: Option<SocketAddr>,
+    hash_key_file: Option<PathBuf>,
+    #[serde(skip)]
+    pub hash_key: Option<HashKey>,
     pub monitor: Option<Settings>,
     pub middlebox: shunt_middlebox::Settings,
     stage: Vec<StageSource>,
@@ -40,6 +46,8 @@ impl Config {
         let rules =
             config.middlebox.rules.as_ref().map(|rules| path.with_file_name("").join(rules));
         config.middlebox.file = rules.as_deref().map(read_lines).transpose()?;
+        let key = config.hash_key_file.as_ref().map(|key| path.with_file_name("").join(key));
+        config.hash_key = key.as_deref().map(read_hash_key).transpose()?;
         Ok(config)
     }
 
@@ -74,6 +82,14 @@ impl Config {
             _ => Ok(config),
         }
     }
+}
+
+fn read_hash_key(path: &Path) -> Result<HashKey> {
+    const SHORTEST: usize = 16;
+    let file = read_lines(path)?;
+    let secret = String::from_iter(file.text.split_whitespace());
+    ensure!(secret.len() >= SHORTEST, "{} needs at least {SHORTEST} random characters", file.name);
+    Ok(hash_key_from(secret.as_bytes()))
 }
 
 /// The line of the monitor's setting at `place`, or of the nearest table around it.

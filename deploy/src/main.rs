@@ -5,9 +5,12 @@ mod commands;
 mod config;
 mod control;
 mod daemon;
+mod metrics;
 mod output;
 mod packet;
+mod shadow;
 mod stage_source;
+mod summary;
 mod text;
 
 use std::process::ExitCode;
@@ -18,10 +21,15 @@ use cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Run { setup } => setup.options().and_then(daemon::run),
+        Command::Run(arguments) => daemon::run(&arguments),
+        Command::Reload { format } => commands::reload(format),
         Command::Sync { format } => commands::sync(format),
         Command::Plan { setup, format } => commands::plan(&setup, format),
         Command::Status { format } => commands::status(format),
+        Command::Top => commands::top(),
+        Command::Metrics => commands::metrics(),
+        Command::Capture(arguments) => commands::capture(&arguments),
+        Command::Sketch(action) => commands::sketch(action),
         Command::Counters { format } => commands::counters(format),
         Command::Explain { packet, hook, format } => commands::explain(&packet, hook, format),
         Command::Monitor(arguments) => commands::monitor(arguments),
@@ -31,6 +39,9 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => commands::serve(&arguments),
         Command::Stop { format } => commands::stop(format),
         Command::Doctor { format } => commands::doctor(format),
+        Command::Demo => shunt_bench::demo(),
+        Command::Completions { shell } => commands::completions(shell),
+        Command::ManPages { folder } => commands::man_pages(&folder),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde::Serialize;
+use shunt_host::Versioned;
 use shunt_host::graph::Obstacle;
 
 use crate::cli::Format;
@@ -14,9 +15,17 @@ pub fn report<T: Serialize>(
     value: &T,
     describe: impl FnOnce(&T) -> Vec<String>,
 ) -> Result<()> {
-    let lines =
-        if format.json { vec![serde_json::to_string_pretty(value)?] } else { describe(value) };
+    let lines = if format.json {
+        vec![serde_json::to_string_pretty(&Versioned::new(value))?]
+    } else {
+        describe(value)
+    };
     print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+}
+
+/// One report of a stream.
+pub fn json_line(value: &impl Serialize) -> serde_json::Result<String> {
+    serde_json::to_string(&Versioned::new(value))
 }
 
 /// For text that is known to be safe for a terminal.

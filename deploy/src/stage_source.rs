@@ -28,15 +28,12 @@ impl StageSource {
     /// Relative paths start at `folder`.
     pub fn compile(&self, folder: &Path) -> Result<NewStage> {
         let path = folder.join(&self.file);
-        let shipped = SHIPPED.iter().find(|(name, ..)| self.file.as_os_str() == *name);
-        let object = match shipped {
-            Some((.., object)) if !path.is_file() => object.to_vec(),
-            _ => compile(&path)?,
-        };
+        let is_shipped = SHIPPED.iter().any(|(name, ..)| self.file.as_os_str() == *name);
+        let stage = compile(if is_shipped && !path.is_file() { &self.file } else { &path })?;
         let entries = self.entries.as_ref().map(|entries| read_entries(&folder.join(entries)));
         Ok(NewStage {
-            name: self.name.clone().unwrap_or_else(|| default_name(&self.file)),
-            object,
+            name: self.name.clone().unwrap_or(stage.name),
+            object: stage.object,
             at: self.at,
             devices: self.dev.clone(),
             place: self.place,
@@ -57,19 +54,13 @@ impl StageSource {
 }
 
 /// Prints the compilers' warnings.
-pub fn compile(file: &Path) -> Result<Vec<u8>> {
-    let compiled = shunt_p4::compile(file)?;
-    compiled.warnings.iter().for_each(|warning| warn(warning));
-    Ok(compiled.object)
+pub fn compile(file: &Path) -> Result<NewStage> {
+    let (stage, warnings) = NewStage::from_file(file)?;
+    warnings.iter().for_each(|warning| warn(warning));
+    Ok(stage)
 }
 
 pub fn read_entries(path: &Path) -> Result<Vec<TableChange>> {
     let file = read_lines(path)?;
     TableChange::parse_lines(file.text.as_bytes()).context(file.name)
-}
-
-fn default_name(file: &Path) -> String {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let stem = name.split('.').next().unwrap_or_default();
-    stem.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }

@@ -256,4 +256,6 @@ enum helper_knob {
 	KNOB_KERNEL_CASTS,
 	/* The frame comes from `shunt explain`, and must leave no trace. */
 	KNOB_DRY_RUN,
+	/* A dry run of real traffic: it notes refreshes, and takes connections for handed over. */
+	KNOB_SHADOW,
 };

@@ -44,7 +44,7 @@ static __always_inline bool station_is_due(struct station *station, __u32 interv
 
 	if (station->kind != STATION_AGEING || now < station->seen_at + interval)
 		return false;
-	if (!KNOB(KNOB_DRY_RUN))
+	if (!KNOB(KNOB_DRY_RUN) || KNOB(KNOB_SHADOW))
 		station->seen_at = now;
 	return true;
 }

@@ -350,6 +350,35 @@ struct filter_header {
 /* Set in the number of a counter at the ingress hook, which counts a frame's padding too. */
 #define COUNTS_PADDING 0x40000000
 
+/* Of a frame. */
+#define CAPTURED_BYTES 9728
+/* A filter has an entry for each direction of its addresses and of its ports. */
+#define CAPTURE_ENTRIES 4
+
+struct captured_frame {
+	__u32 ifindex;
+	__u32 length;
+	__u32 kept;
+	/* Of the tag that TC holds beside the frame; the type is 0 without one. */
+	__be16 tag_type;
+	__u16 tag;
+};
+
+/* The kept bytes of both frames follow. */
+struct captured {
+	__u64 time;
+	/* An enum reason. */
+	__u64 outcome;
+	/* As it arrived, and as it left. */
+	struct captured_frame frames[2];
+};
+
+struct capture_work {
+	__u64 lost;
+	struct captured head;
+	__u8 bytes[2 * CAPTURED_BYTES];
+};
+
 enum host_knob {
 	KNOB_EMULATE_NIC = 0x300,
 	KNOB_EXPECT_PREFIX,
@@ -400,6 +429,12 @@ enum host_knob {
 	KNOB_SHORTCUT_JIFFY_BITS,
 	/* No prefix, telemetry, middlebox, server or called stage comes before a shortcut. */
 	KNOB_SHORTCUT_FIRST,
+	KNOB_CAPTURE,
+	/* It takes what goes to Linux too. */
+	KNOB_CAPTURE_SLOW,
+	/* Each is the first for CAPTURE_ENTRIES flow keys. */
+	KNOB_CAPTURE_MASKS = 0x380,
+	KNOB_CAPTURE_VALUES = 0x3a0,
 };
 
 #define CLAIMED_ADDRESSES 8

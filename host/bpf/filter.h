@@ -107,7 +107,7 @@ static __always_inline enum reason keep_up(struct context *ctx, const struct pac
 		/* A connection that is only ever dropped keeps its window check. */
 		if (!drops && !KNOB(KNOB_DRY_RUN))
 			ask_for_handover(flow, packet->prefix.hash, packet->now, upkeep->window);
-		if (upkeep->window == WINDOW_CHECKED)
+		if (upkeep->window == WINDOW_CHECKED && !KNOB(KNOB_SHADOW))
 			return REASON_CONNTRACK_HANDOVER;
 	}
 	if (unlikely(upkeep->timeout) && !KNOB(KNOB_DRY_RUN))

@@ -120,7 +120,7 @@ static __always_inline enum reason take_way(const struct way *way, const struct 
 		return REASON_NO_NEIGHBOUR;
 	if (neighbour_needs_nudge(use, packet->now)) {
 		/* A packet that is too long might never reach the neighbour. */
-		if (packet->length <= way->mtu && !KNOB(KNOB_DRY_RUN))
+		if (packet->length <= way->mtu && (!KNOB(KNOB_DRY_RUN) || KNOB(KNOB_SHADOW)))
 			neighbour_nudged(use, packet->now);
 		return REASON_STALE_NEIGHBOUR;
 	}

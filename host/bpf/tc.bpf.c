@@ -2,6 +2,7 @@
 #define context __sk_buff
 #define HOOK HOOK_TC
 
+#include "host/bpf/capture.h"
 #include "host/bpf/middlebox.h"
 #include "host/bpf/observe.h"
 #include "host/bpf/stack.h"
@@ -53,6 +54,8 @@ int shunt_tc(struct __sk_buff *skb)
 	if (KNOB(KNOB_DRY_RUN))
 		untag(skb);
 	pull_headers(skb);
+	if (unlikely(KNOB(KNOB_CAPTURE)))
+		capture_arrival(skb);
 	parse(frame_start(skb), frame_end(skb), &packet.prefix);
 	if (unlikely(observe(skb, &packet, (struct selection){}))) {
 		reason = REASON_CONSUMED;
@@ -68,9 +71,12 @@ int shunt_tc(struct __sk_buff *skb)
 		bool foreign = skb->pkt_type == PACKET_OTHERHOST && !port->layer.master &&
 			       !skb->vlan_present;
 
-		port_count(packet.stats, unlikely(reason)    ? reason
-					 : unlikely(foreign) ? REASON_OTHER_MAC
-							     : pass_stack(skb, port, &packet) ?: pass_end(skb, &packet));
+		if (likely(!reason))
+			reason = unlikely(foreign) ? REASON_OTHER_MAC
+						   : pass_stack(skb, port, &packet) ?: pass_end(skb, &packet);
+		port_count(packet.stats, reason);
+		if (unlikely(KNOB(KNOB_CAPTURE)))
+			capture_fate(skb, reason, packet.slot);
 	}
 	sketch_flow(&packet);
 	return packet.verdict;

@@ -2,6 +2,7 @@
 #define context xdp_md
 #define HOOK HOOK_XDP
 
+#include "host/bpf/capture.h"
 #include "host/bpf/middlebox.h"
 #include "host/bpf/observe.h"
 #include "host/bpf/stack.h"
@@ -71,6 +72,8 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program, in
 		reason = REASON_NO_PREFIX;
 	if (program == PROGRAM_FRONT)
 		return XDP_PASS;
+	if (unlikely(KNOB(KNOB_CAPTURE)))
+		capture_arrival(ctx);
 	if (unlikely(observe(ctx, &packet, by_nic))) {
 		reason = REASON_CONSUMED;
 		packet.verdict = XDP_DROP;
@@ -95,6 +98,8 @@ static __always_inline int pipeline(struct xdp_md *ctx, enum program program, in
 			reason = reason ?: pass_end(ctx, &packet);
 		}
 		port_count(packet.stats, reason);
+		if (unlikely(KNOB(KNOB_CAPTURE)))
+			capture_fate(ctx, reason, packet.slot);
 	}
 
 	sketch_flow(&packet);

@@ -2,7 +2,18 @@
 //! it deployed.
 //!
 //! [`Snapshot`] → [`Graph`] → [`Plan`] are pure functions. [`Engine`] runs them on every change.
+//!
+//! | To | Call |
+//! |---|---|
+//! | read the configuration | [`read_configuration`] |
+//! | plan | [`plan`], with [`Options`] |
+//! | deploy | [`Claim::take`], [`Engine::start`], and then [`Engine::run_for`] again and again |
+//! | read metrics | [`Engine::status`] |
+//! | add a stage | [`stages::NewStage::from_file`], [`Engine::add_stage`] |
+//! | end | drop the engine; [`Claim::remove_everything`] also detaches its programs |
 
+pub mod capture;
+mod claim;
 mod counting;
 mod deploy;
 mod dispatcher;
@@ -24,9 +35,10 @@ pub mod stages;
 mod status;
 pub mod steering;
 
+pub use claim::Claim;
 pub use counting::{FastCounts, NamedCount, RuleCount, RuleCounts, Split};
-pub use deploy::{Trace, leftovers, remove_leftovers};
-pub use engine::{Engine, RuleSummary, plan};
+pub use deploy::{Trace, leftovers};
+pub use engine::{Engine, RuleSummary, plan, read_configuration};
 pub use error::{Doing, Error, Result};
 pub use family::{Family, PerFamily};
 pub use graph::Graph;
@@ -35,6 +47,6 @@ pub use reason::Reason;
 pub use replay::Replay;
 pub use shunt_monitor::{Count, Counters};
 pub use snapshot::Snapshot;
-pub use status::{InterfaceStatus, SlowRule, Status};
+pub use status::{InterfaceStatus, SlowRule, Status, Versioned};
 
 shunt_loader::include_abi!();

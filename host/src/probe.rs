@@ -157,8 +157,7 @@ fn examine_into(findings: &mut Findings) -> Option<()> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let kernel =
         findings.require("kernel", &format!("Linux {release}, with BTF"), Kernel::probe())?;
-    let read =
-        engine::read_configuration(&kernel).and_then(|watcher| Ok((watcher.survey()?, watcher)));
+    let read = engine::read_once(&kernel).and_then(|watcher| Ok((watcher.survey()?, watcher)));
     let (survey, watcher) = findings.require("configuration", "all of it can be read", read)?;
     let loaded = Pipeline::new(&kernel, &survey, &Options::default())
         .and_then(|mut pipeline| pipeline.load_samples());

@@ -1,8 +1,8 @@
 //! Where the run-time state of this network namespace lives.
 
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::{Result, probe};
@@ -24,7 +24,15 @@ pub fn path(extension: &str) -> Result<PathBuf> {
     Ok(Path::new(DIRECTORY).join(format!("{}.{extension}", probe::namespace_cookie()?)))
 }
 
-/// For root alone.
+/// For root alone, also if someone has made it before.
 pub fn make_folder(path: impl AsRef<Path>) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    let found = fs::metadata(DIRECTORY)?;
+    if found.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::other(format!("it belongs to the user {}", found.uid())));
+    }
+    if found.mode() & 0o077 != 0 {
+        fs::set_permissions(DIRECTORY, Permissions::from_mode(0o700))?;
+    }
+    Ok(())
 }

@@ -52,3 +52,20 @@ pub struct InterfaceStatus {
     pub slow: u64,
     pub slow_by_reason: BTreeMap<Reason, u64>,
 }
+
+/// A report as JSON has it.
+#[derive(Serialize, Deserialize)]
+pub struct Versioned<T> {
+    pub version: u32,
+    #[serde(flatten)]
+    pub report: T,
+}
+
+impl<T> Versioned<T> {
+    /// It rises only if a field goes or changes its meaning.
+    pub const VERSION: u32 = 1;
+
+    pub fn new(report: T) -> Self {
+        Self { version: Self::VERSION, report }
+    }
+}

@@ -11,7 +11,7 @@ use std::os::unix::fs::DirEntryExt;
 use std::sync::Once;
 use std::{fs, ptr};
 
-use libbpf_rs::{Map, MapCore, MapHandle, OpenObject, libbpf_sys as sys};
+use libbpf_rs::{AsRawLibbpf, Map, MapCore, MapHandle, OpenObject, libbpf_sys as sys};
 
 use crate::image::Image;
 use crate::prune::Instruction;
@@ -36,7 +36,10 @@ impl Draft {
         let object = open.load();
         let images = TAKEN.take().unwrap_or_default();
         let held = |map: Map<'_>| Ok((map.as_fd().as_raw_fd(), MapHandle::try_from(&map)?));
-        let maps = object?.maps().map(held).collect::<libbpf_rs::Result<_>>()?;
+        // SAFETY: the map is alive.
+        let is_made =
+            |map: &Map<'_>| unsafe { sys::bpf_map__autocreate(map.as_libbpf_object().as_ptr()) };
+        let maps = object?.maps().filter(is_made).map(held).collect::<libbpf_rs::Result<_>>()?;
         Ok(Self { maps, images, modules })
     }
 

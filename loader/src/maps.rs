@@ -51,7 +51,16 @@ impl Maps {
     }
 
     pub fn ring<T: Pod>(&self, name: &str) -> Result<Ring<T>> {
-        Ring::new(self.duplicate(name)?)
+        self.ring_of(name, |bytes| bytemuck::try_pod_read_unaligned(bytes).ok())
+    }
+
+    /// Records that `decode` refuses are left out.
+    pub fn ring_of<T: 'static>(
+        &self,
+        name: &str,
+        decode: fn(&[u8]) -> Option<T>,
+    ) -> Result<Ring<T>> {
+        Ring::new(self.duplicate(name)?, decode)
     }
 
     pub fn shared<T: Pod>(&self, name: &str) -> Result<SharedArray<T>> {

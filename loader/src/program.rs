@@ -9,8 +9,8 @@ use libbpf_rs::{MapCore, MapHandle, libbpf_sys as sys};
 
 use crate::{Error, Result, Table};
 
-/// The kernel's own limit for one program.
-const MAX_USED_MAPS: usize = 64;
+/// A program's code can use 64, and more may be bound to it.
+const MAX_USED_MAPS: usize = 256;
 
 #[derive(Debug)]
 pub struct Program {

@@ -3,7 +3,6 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{Receiver, channel};
 
-use bytemuck::Pod;
 use libbpf_rs::{MapCore, MapHandle, RingBuffer, RingBufferBuilder};
 
 use crate::{Error, Result};
@@ -15,12 +14,12 @@ pub struct Ring<T> {
     records: Receiver<T>,
 }
 
-impl<T: Pod> Ring<T> {
-    pub(crate) fn new(map: MapHandle) -> Result<Self> {
+impl<T: 'static> Ring<T> {
+    pub(crate) fn new(map: MapHandle, decode: fn(&[u8]) -> Option<T>) -> Result<Self> {
         let (sender, records) = channel();
         let receive = move |bytes: &[u8]| {
             // The receiver outlives the ring.
-            let _ = bytemuck::try_pod_read_unaligned(bytes).map(|record| sender.send(record));
+            let _ = decode(bytes).map(|record| sender.send(record));
             0
         };
         let mut builder = RingBufferBuilder::new();

@@ -9,11 +9,13 @@ mod counters;
 mod dispatcher;
 mod error;
 mod flow;
+pub mod ipfix;
 mod monitor;
 pub mod plot;
 pub mod policy;
 mod report;
 mod settings;
+mod shared_sketch;
 mod sketch;
 mod tables;
 
@@ -21,8 +23,9 @@ pub use counters::{CardCounters, Count, Counters};
 pub use dispatcher::{SELECTION_MAP, Selections};
 pub use error::{Error, Result};
 pub use monitor::Monitor;
-pub use report::{Alert, AppState, Interval, Moment, PolicyState, Row, State};
+pub use report::{Alert, AppState, Interval, Moment, PolicyState, Row, State, Talker};
 pub use settings::{Mistake, Place, Settings, Telemetry};
+pub use shared_sketch::{HashKey, SharedSketch, hash_key_from};
 pub use tables::Entries;
 
 shunt_loader::include_abi!();

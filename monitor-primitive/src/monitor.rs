@@ -10,8 +10,8 @@ use crate::dispatcher::Dispatcher;
 use crate::policy::{Mode, Policy, Trigger};
 use crate::sketch::Banks;
 use crate::{
-    Alert, Counters, Entries, Error, Interval, Moment, PolicyState, Result, Row, Settings, State,
-    abi,
+    Alert, Counters, Entries, Error, HashKey, Interval, Moment, PolicyState, Result, Row, Settings,
+    SharedSketch, State, abi,
 };
 
 /// An alert that comes again within this time is not new.
@@ -23,6 +23,7 @@ pub struct Monitor {
     settings: Settings,
     dispatcher: Dispatcher,
     banks: Banks,
+    hash_key: HashKey,
     workshop: Workshop,
     /// For each policy, its bit in the tables and whether it runs.
     triggers: Vec<(u32, Trigger)>,
@@ -42,6 +43,7 @@ impl Monitor {
             settings: Settings::metrics_only(),
             dispatcher: Dispatcher::open(maps)?,
             banks: Banks::open(maps)?,
+            hash_key: secrets.hash_key,
             workshop: Workshop::new(
                 cpus,
                 bytemuck::cast([secrets.hash_key[0], secrets.hash_key[1]]),
@@ -188,6 +190,10 @@ impl Monitor {
             let mut findings = app.close(&period)?;
             findings.alerts.truncate(MAX_ALERTS);
             interval.alerts.append(&mut findings.alerts);
+            interval.exports.extend(findings.export);
+            if interval.talkers.is_empty() {
+                interval.talkers = findings.talkers;
+            }
             let figure = |count| (count > 0).then(|| (app.name.clone(), count));
             interval.overflow.extend(figure(findings.overflow));
             interval.blocked.extend(figure(findings.blocked));
@@ -231,6 +237,11 @@ impl Monitor {
     /// Distinct flows since the maps were made.
     pub fn flows(&self) -> Result<u64> {
         Ok(self.banks.since_the_start()?.estimate())
+    }
+
+    /// Of the same flows.
+    pub fn sketch(&self) -> Result<SharedSketch> {
+        Ok(SharedSketch::new(&self.banks.since_the_start()?, &self.hash_key))
     }
 
     pub fn state(&self) -> State {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ipfix::Export;
 use crate::policy::Policy;
 use crate::{Count, Counters};
 
@@ -48,6 +49,11 @@ pub struct Interval {
     /// By application: packets for which a table had no room, and packets that it dropped.
     pub overflow: BTreeMap<String, u64>,
     pub blocked: BTreeMap<String, u64>,
+    /// For the daemon itself: those of the first accounting application, and what is to be sent.
+    #[serde(skip)]
+    pub talkers: Vec<Talker>,
+    #[serde(skip)]
+    pub exports: Vec<Export>,
 }
 
 impl Interval {
@@ -77,6 +83,14 @@ pub struct Alert {
     pub message: String,
     /// False while it repeats an alert that has not yet ended.
     pub new: bool,
+}
+
+/// One of an interval's heaviest keys, with its figures for a second.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Talker {
+    pub flow: String,
+    pub packets: f64,
+    pub bytes: f64,
 }
 
 /// A line of an application's table.

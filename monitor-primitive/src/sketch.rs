@@ -36,7 +36,16 @@ impl Banks {
 }
 
 impl Sketch {
-    fn with(mut self, registers: &[u8; REGISTERS]) -> Self {
+    /// `None` unless the hash stage could have filled them.
+    pub fn of(registers: &[u8]) -> Option<Self> {
+        registers.try_into().ok().filter(|_| registers.iter().all(|&rank| rank <= 33)).map(Self)
+    }
+
+    pub fn registers(&self) -> &[u8; REGISTERS] {
+        &self.0
+    }
+
+    pub fn with(mut self, registers: &[u8; REGISTERS]) -> Self {
         for (kept, &seen) in self.0.iter_mut().zip(registers) {
             *kept = seen.max(*kept);
         }

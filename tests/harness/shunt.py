@@ -43,9 +43,9 @@ class Shunt:
     def json(self, arguments):
         return json.loads(self.run(f"{arguments} --json"))
 
-    def start(self, arguments="--hook xdp"):
+    def start(self, arguments="--hook xdp", binary=BINARY):
         self.output = tempfile.TemporaryFile("a+")  # noqa: SIM115
-        self.process = self.namespace.spawn([BINARY, "run", *arguments.split()], stderr=self.output)
+        self.process = self.namespace.spawn([binary, "run", *arguments.split()], stderr=self.output)
 
         def synced():
             assert self.process.poll() is None, self.log()

@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod monitor;
+pub mod run;
 pub mod serve;
 pub mod stage;
 
@@ -10,11 +11,10 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use shunt_host::placement::{Hook, Offload};
-use shunt_host::{Options, runtime};
-use shunt_nic::{PROFILES, Profile};
+use clap_complete::Shell;
+use shunt_host::placement::Hook;
 
-use crate::config::Config;
+pub use self::run::Setup;
 
 const RULE_SYNTAX: &str = "\
 Commands:
@@ -50,9 +50,11 @@ pub enum Command {
     ///
     /// Ctrl-C removes everything. SIGTERM hands all traffic to Linux but leaves the programs
     /// attached, so that a restart resets no NIC.
-    Run {
+    Run(run::Run),
+    /// Have the daemon read its settings file again; a mistake there changes nothing
+    Reload {
         #[command(flatten)]
-        setup: Setup,
+        format: Format,
     },
     /// Wait until the fast path reflects every change made so far
     Sync {
@@ -71,6 +73,15 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Watch rates, reasons, top talkers and alerts in the terminal
+    Top,
+    /// Print the metrics for Prometheus
+    Metrics,
+    /// Show or save the packets of the fast path, which tcpdump does not see
+    Capture(Capture),
+    /// Count flows across machines
+    #[command(subcommand)]
+    Sketch(Sketch),
     /// List the firewall's rules with their counters: the kernel's and the fast path's, added
     Counters {
         #[command(flatten)]
@@ -118,65 +129,45 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// A short tour in network namespaces of its own: the plan, the speed-up, a new route, a flood
+    Demo,
+    /// Print the completions for a shell
+    Completions { shell: Shell },
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Args)]
-pub struct Setup {
-    /// The interfaces to take packets from [default: all, also those that appear later]
-    #[arg(value_name = "IFACE")]
-    interfaces: Vec<String>,
-    /// Where the NIC stages run [default: auto]
-    #[arg(long, value_name = "MODE", value_parser = choice::<Offload>(Offload::WORDS))]
-    offload: Option<Offload>,
-    /// Let the NIC apply blocklists and a server's filter; a removed entry lingers there until the daemon acts
+pub struct Capture {
+    /// For example: tcp host 192.0.2.1 port 443; also from, to, sport, dport, proto, ipv4, ipv6
+    pub filter: Vec<String>,
+    /// Write pcapng to this file; - is standard output
+    #[arg(short, long, value_name = "FILE", conflicts_with = "json")]
+    pub write: Option<PathBuf>,
+    /// End after so many packets
+    #[arg(short, long, value_name = "N")]
+    pub count: Option<usize>,
+    /// Also take the packets that go to Linux, each with its reason
     #[arg(long)]
-    offload_drops: bool,
-    /// Where to attach; auto takes XDP where that is faster, and otherwise TC [default: auto]
-    #[arg(long, value_parser = choice::<Hook>(Hook::WORDS))]
-    hook: Option<Hook>,
-    /// Treat every port as one of this SmartNIC; `run` takes it only with --offload emulated
-    #[arg(long, value_name = "PROFILE", value_parser = profile())]
-    nic: Option<&'static Profile>,
-    /// Monitor what this interface receives, and forward none of it; may be repeated
-    #[arg(long, value_name = "IFACE")]
-    mirror: Vec<String>,
+    pub slow: bool,
     #[command(flatten)]
-    telemetry: monitor::TelemetryFlag,
-    /// A TOML file with these settings; the command line overrides it
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub format: Format,
 }
 
-impl Setup {
-    pub fn options(&self) -> anyhow::Result<Options> {
-        let file = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-        let stages = self.config.as_deref().map(|path| file.compile_stages(path)).transpose()?;
-        let mut monitor = file.monitor;
-        if !self.mirror.is_empty() {
-            monitor.get_or_insert_default().mirror.clone_from(&self.mirror);
-        }
-        if let Some(telemetry) = &self.telemetry.telemetry {
-            monitor.get_or_insert_default().telemetry = telemetry.clone();
-        }
-        Ok(Options {
-            monitor,
-            middlebox: file.middlebox,
-            rule_journal: Some(crate::control::journal_path()?),
-            stages: stages.unwrap_or_default(),
-            stage_file: Some(runtime::path(runtime::STAGES)?),
-            interfaces: if self.interfaces.is_empty() {
-                file.interfaces
-            } else {
-                self.interfaces.clone()
-            },
-            offload: self.offload.unwrap_or(file.offload),
-            offload_drops: self.offload_drops || file.offload_drops,
-            hook: self.hook.unwrap_or(file.hook),
-            is_rehearsal: false,
-            nic: self.nic,
-            nic_is_external: false,
-        })
-    }
+#[derive(Subcommand)]
+pub enum Sketch {
+    /// Print the daemon's sketch of all flows since its start, as JSON
+    Export {
+        #[arg(long, hide = true)]
+        json: bool,
+    },
+    /// Count the flows that any of these sketches has; --json prints a sketch again
+    Merge {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 #[derive(Args, Clone, Copy)]
@@ -203,9 +194,4 @@ where
     T: FromStr<Err = String> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(words).try_map(|word| word.parse())
-}
-
-fn profile() -> impl TypedValueParser<Value = &'static Profile> {
-    PossibleValuesParser::new(PROFILES.map(|profile| profile.name))
-        .try_map(|name| Profile::named(&name).ok_or("no such profile"))
 }

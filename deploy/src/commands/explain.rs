@@ -8,7 +8,7 @@ use shunt_host::placement::{Attach, Hook};
 use shunt_host::{Engine, Options, Plan, Reason, SlowRule, Status, Trace, runtime};
 
 use crate::cli::Format;
-use crate::control::{Client, Request, journal_path};
+use crate::control::{Client, Request};
 use crate::output::{grouped, obstacle_lines, report, table};
 use crate::packet::Packet;
 
@@ -16,7 +16,7 @@ use crate::packet::Packet;
 pub fn explain(words: &[String], hook: Hook, format: Format) -> Result<()> {
     let options = Options {
         hook,
-        rule_journal: Some(journal_path()?),
+        rule_journal: Some(runtime::path(runtime::JOURNAL)?),
         stage_file: Some(runtime::path(runtime::STAGES)?),
         is_rehearsal: true,
         ..Default::default()

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use shunt_monitor::plot::short;
 use shunt_monitor::{Interval, Row};
 
-use crate::output::{grouped, printable, table};
+use crate::output::{grouped, json_line, printable, table};
 
 const HEADINGS: [&str; 7] = ["packets", "bytes", "TCP", "UDP", "ICMP", "SYNs", "flows"];
 const LINES_BETWEEN_HEADINGS: u64 = 40;
@@ -26,18 +26,14 @@ impl Printer {
     }
 
     pub fn print(&mut self, interval: &Interval) -> Result<()> {
-        let lines = if self.json {
-            vec![serde_json::to_string(interval)?]
-        } else {
-            self.describe(interval)
-        };
+        let lines = if self.json { vec![json_line(interval)?] } else { self.describe(interval) };
         self.printed += 1;
         self.write(&lines)
     }
 
     pub fn print_rows(&mut self, rows: &[Row]) -> Result<()> {
         if self.json {
-            return self.write(&[serde_json::json!({ "rows": rows }).to_string()]);
+            return self.write(&[json_line(&serde_json::json!({ "rows": rows }))?]);
         }
         self.write(&[vec![String::new()], describe_rows(rows)].concat())
     }
@@ -89,7 +85,7 @@ pub fn describe_rows(rows: &[Row]) -> Vec<String> {
     table("", &[1, 2], &Vec::from_iter([headings].into_iter().chain(rows.iter().map(cells))))
 }
 
-fn local(time: f64, format: &str) -> String {
+pub fn local(time: f64, format: &str) -> String {
     let time = Timestamp::from_millisecond((time * 1e3) as i64).unwrap_or(Timestamp::MAX);
     time.to_zoned(TimeZone::system()).strftime(format).to_string()
 }

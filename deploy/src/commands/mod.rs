@@ -1,40 +1,58 @@
 //! The commands that report, or that talk to the daemon.
 
+mod capture;
 mod counters;
 mod doctor;
 mod explain;
 mod intervals;
+mod manual;
 mod monitor;
+mod pcapng;
 mod plan;
 mod replay;
 mod rule;
 mod serve;
+mod sketch;
 mod stage;
 mod status;
 mod stop;
+mod top;
 
 use anyhow::{Result, bail};
 use shunt_host::Error;
 
+pub use capture::capture;
 pub use counters::counters;
 pub use doctor::doctor;
 pub use explain::explain;
+pub use manual::{completions, man_pages};
 pub use monitor::monitor;
 pub use plan::plan;
 pub use replay::replay;
 pub use rule::rule;
 pub use serve::serve;
+pub use sketch::sketch;
 pub use stage::stage;
 pub use status::status;
 pub use stop::stop;
+pub use top::top;
 
 use crate::cli::Format;
 use crate::control::{Client, Request};
-use crate::output::report;
+use crate::output::{print, report};
 
 pub fn sync(format: Format) -> Result<()> {
     daemon()?.call::<()>(Request::Sync)?;
     report(format, &serde_json::json!({ "synced": true }), |_| Vec::new())
+}
+
+pub fn reload(format: Format) -> Result<()> {
+    daemon()?.call::<()>(Request::Reload)?;
+    report(format, &serde_json::json!({ "reloaded": true }), |_| Vec::new())
+}
+
+pub fn metrics() -> Result<()> {
+    print(&crate::metrics::text(&daemon()?.call(Request::Overview { watches: false })?))
 }
 
 fn daemon() -> Result<Client> {

@@ -104,7 +104,7 @@ fn build(file: &Path, output: &Path, format: Format) -> Result<()> {
     let bytes = match (ends_in(file, "p4"), ends_in(output, "c")) {
         (true, true) => shunt_p4::generate(file)?.into_bytes(),
         (false, true) => bail!(Usage("only P4 gives C; name an output that ends in .o".into())),
-        (_, false) => compile(file)?,
+        (_, false) => compile(file)?.object,
     };
     let name = output.display().to_string();
     fs::write(output, &bytes).with_context(|| format!("cannot write {name}"))?;

@@ -1,12 +1,25 @@
 use anyhow::Result;
+use serde::Serialize;
 use shunt_host::{InterfaceStatus, Status};
 
 use crate::cli::Format;
-use crate::control::Request;
+use crate::control::{Overview, Request};
 use crate::output::{grouped, report, table};
+use crate::shadow;
+
+#[derive(Serialize)]
+struct Standing {
+    #[serde(flatten)]
+    status: Status,
+    shadow: Option<shadow::Report>,
+}
 
 pub fn status(format: Format) -> Result<()> {
-    report(format, &super::daemon()?.call::<Status>(Request::Status)?, describe)
+    let Overview { status, shadow, .. } =
+        super::daemon()?.call(Request::Overview { watches: false })?;
+    report(format, &Standing { status, shadow }, |Standing { status, shadow }| {
+        shadow.as_ref().map_or_else(|| describe(status), shadow::Report::describe)
+    })
 }
 
 fn describe(status: &Status) -> Vec<String> {

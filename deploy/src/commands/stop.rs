@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, kill_process};
 use serde::Serialize;
-use shunt_host::probe;
+use shunt_host::Claim;
 
 use crate::cli::Format;
-use crate::control::{Client, Request, Runtime};
+use crate::control::{Client, Request};
 use crate::output::report;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -19,22 +19,23 @@ struct Stopped {
 }
 
 pub fn stop(format: Format) -> Result<()> {
-    probe::require_privileges()?;
     let mut stopped = Stopped::default();
     let deadline = Instant::now() + PATIENCE;
-    let runtime = loop {
-        if let Some(runtime) = Runtime::claim()? {
-            break runtime;
+    let claim = loop {
+        if let Some(claim) = Claim::take()? {
+            break claim;
         }
         if let Some(client) = Client::connect()? {
             stopped.detached.extend(end_daemon(client)?);
             stopped.daemon_stopped = true;
         }
-        ensure!(Instant::now() < deadline, "the daemon does not end");
+        ensure!(
+            Instant::now() < deadline,
+            "the daemon, or a program that uses libshunt, does not end"
+        );
         thread::sleep(Duration::from_millis(10));
     };
-    stopped.detached.extend(shunt_host::remove_leftovers()?);
-    runtime.forget_additions()?;
+    stopped.detached.extend(claim.remove_everything()?);
 
     report(format, &stopped, |stopped| {
         let daemon =

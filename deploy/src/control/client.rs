@@ -1,21 +1,21 @@
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
-use shunt_host::Error;
+use shunt_host::{Error, runtime};
 
-use super::{Envelope, Reply, Request, VERSION, runtime};
+use super::{Envelope, Reply, Request, VERSION};
 
 pub struct Client(UnixStream);
 
 impl Client {
     /// `None` if no daemon runs in this namespace.
     pub fn connect() -> Result<Option<Self>> {
-        match UnixStream::connect(runtime::socket_path()?) {
+        match UnixStream::connect(runtime::path(runtime::SOCKET)?) {
             Ok(stream) => Ok(Some(Self(stream))),
             Err(error) => match error.kind() {
                 io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => Ok(None),
@@ -33,22 +33,21 @@ impl Client {
         shunt_host::probe::peer_pid(self.0.as_fd())
     }
 
-    pub fn call<T: DeserializeOwned>(self, request: Request) -> Result<T> {
+    pub fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let patience = match request {
             Request::Sync | Request::Plan | Request::Counters | Request::Monitor(_) => {
                 Duration::from_secs(30)
             }
-            Request::Rule(_) | Request::Stage(_) => Duration::from_secs(60),
+            Request::Rule(_) | Request::Stage(_) | Request::Reload | Request::Capture { .. } => {
+                Duration::from_secs(60)
+            }
             Request::Stop => Duration::from_secs(5),
             _ => Duration::from_secs(10),
         };
         let exchange = || {
             self.0.set_read_timeout(Some(patience))?;
-            writeln!(
-                &self.0,
-                "{}",
-                serde_json::to_string(&Envelope { version: VERSION, request })?
-            )?;
+            let line = serde_json::to_string(&Envelope { version: VERSION, request })? + "\n";
+            (&self.0).write_all(line.as_bytes())?;
             let mut line = String::new();
             BufReader::new(&self.0).read_line(&mut line).map(|_| line)
         };
@@ -62,5 +61,11 @@ impl Client {
             )),
             _ => bail!("the daemon ended before it answered"),
         }
+    }
+}
+
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

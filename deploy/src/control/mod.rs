@@ -1,21 +1,26 @@
 //! How commands reach the daemon of their network namespace: one line of JSON each way.
 
 mod client;
-mod runtime;
 mod server;
 
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::AsFd;
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use serde::{Deserialize, Serialize};
 use shunt_host::stages::NewStage;
+use shunt_host::{Plan, Status};
 use shunt_monitor::apps::AppSettings;
-use shunt_monitor::policy::Policy;
-use shunt_monitor::{Interval, Settings};
+use shunt_monitor::policy::{Policy, Selection};
+use shunt_monitor::{Alert, Interval, Settings, Talker};
 use shunt_p4::TableChange;
 
 pub use client::Client;
-pub use runtime::{Runtime, journal_path};
 pub use server::{Call, Server};
 
 use crate::packet::Packet;
+use crate::shadow;
 
 /// Raised when a request or a reply changes its meaning.
 const VERSION: u32 = 1;
@@ -25,7 +30,18 @@ const VERSION: u32 = 1;
 pub enum Request {
     Sync,
     Status,
+    /// One that `watches` keeps the default policies in force.
+    Overview {
+        watches: bool,
+    },
     Plan,
+    Reload,
+    Sketch,
+    /// It lasts until the client hangs up.
+    Capture {
+        filter: Selection,
+        takes_slow: bool,
+    },
     Counters,
     Monitor(MonitorRequest),
     Rule(RuleRequest),
@@ -84,6 +100,29 @@ pub struct News {
     pub next: u64,
 }
 
+/// All that `status`, `top` and the metrics show.
+#[derive(Serialize, Deserialize)]
+pub struct Overview {
+    pub status: Status,
+    pub plan: Plan,
+    pub is_current: bool,
+    /// Steps that have failed.
+    pub failures: u64,
+    pub digest: Digest,
+    pub shadow: Option<shadow::Report>,
+}
+
+/// Of the monitor's intervals.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Digest {
+    /// Of the last one.
+    pub talkers: Vec<Talker>,
+    /// The latest new ones.
+    pub alerts: VecDeque<Alert>,
+    pub alerts_by_kind: BTreeMap<String, u64>,
+    pub ipfix_failures: u64,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
     version: u32,
@@ -91,3 +130,8 @@ struct Envelope<T> {
 }
 
 type Reply<T> = Result<T, String>;
+
+/// For a connection on which nothing more is to be said.
+pub fn has_hung_up(line: impl AsFd) -> bool {
+    !matches!(recv(line, &mut [0u8; 1], RecvFlags::DONTWAIT), Err(Errno::AGAIN | Errno::INTR))
+}

@@ -1,212 +1,128 @@
-//! `shunt run`: waits for announcements, commands and signals, and hands them to the engine.
+//! `shunt run`: starts an engine, replaces it on a reload, and ends it.
 
 mod alert_hook;
+mod announcer;
+mod exporter;
+mod ipfix;
 mod newsroom;
 mod rules;
+mod service;
+mod shift;
 mod stages;
 
-use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::io;
 use std::os::unix::net::UnixStream;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use shunt_host::placement::{Attach, Place};
-use shunt_host::stages::StageReport;
-use shunt_host::{Engine, Error, Options, Plan, probe};
+use anyhow::{Context, Result, bail};
+use shunt_host::{Claim, Engine, Error};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
-use tracing::{Level, info, warn};
+use tracing::{info, warn};
 
+use self::exporter::Exporter;
 use self::newsroom::Newsroom;
-use crate::control::{Call, Client, Request, Runtime, Server};
-use crate::output::{obstacle_lines, printable};
+use self::service::Service;
+use self::shift::{Ending, Shift};
+use crate::cli::run::{Run, Settings};
+use crate::control::{Call, Client, Server};
+use crate::output::printable;
+use crate::shadow::Shadow;
 
-/// After a change the daemon rests as long as it worked, within these bounds, so a burst coalesces.
-const MIN_REST: Duration = Duration::from_millis(1);
-const MAX_REST: Duration = Duration::from_millis(20);
-
-enum Ending {
-    /// Leave the programs attached for the next daemon.
-    Leave,
-    Remove(Option<Call>),
-}
-
-pub fn run(options: Options) -> Result<()> {
-    crate::output::start_log();
-    probe::require_privileges()?;
-    let Some(runtime) = Runtime::claim()? else { bail!(already_running()) };
-    let interrupted = on_signals(&[SIGINT])?;
-    let terminated = on_signals(&[SIGTERM, SIGHUP])?;
-    // Commands that come during the start wait for it.
-    let server = Server::start(runtime.listen()?)?;
-
-    let named = !options.interfaces.is_empty();
-    let mut engine = Engine::prepare(options)?;
-    engine.deploy()?;
-    let newsroom = Newsroom::new()?;
-    let daemon =
-        Daemon { engine, newsroom, server, interrupted, terminated, named, said: Vec::new() };
-
-    match daemon.serve()? {
-        Ending::Leave => info!(
-            "Linux forwards everything; `shunt stop` removes the programs, with any middlebox rules and custom stages"
-        ),
-        Ending::Remove(caller) => {
-            let removed = shunt_host::remove_leftovers().map_err(anyhow::Error::from);
-            let removed = removed.and_then(|names| runtime.forget_additions().and(Ok(names)));
-            drop(runtime);
-            if let Some(replying) = caller.and_then(|caller| caller.reply(removed.as_ref())) {
-                // The reply must be out before the process ends.
-                let _ = replying.join();
-            }
-            removed?;
-            info!("stopped, and removed everything");
-        }
-    }
-    Ok(())
-}
-
-struct Daemon {
-    engine: Engine,
-    newsroom: Newsroom,
+/// All that outlasts a reload.
+struct Daemon<'a> {
+    arguments: &'a Run,
+    claim: Claim,
     server: Server,
     interrupted: UnixStream,
     terminated: UnixStream,
-    named: bool,
-    /// What was last logged about the state, so that only changes are.
-    said: Vec<(Level, String)>,
+    newsroom: Newsroom,
+    service: Service,
+    exporter: Option<Exporter>,
 }
 
-impl Daemon {
-    /// Consumes the engine, so the lease has ended when this returns.
-    fn serve(mut self) -> Result<Ending> {
-        self.announce(None);
-        self.engine.rule_warnings(0).iter().for_each(|warning| warn!("{}", printable(warning)));
-        info!("running; `shunt status` shows the traffic, and Ctrl-C stops");
-        loop {
-            self.wait()?;
-            if self.interrupted.read(&mut [0]).is_ok() {
-                return Ok(Ending::Remove(None));
-            }
-            if self.terminated.read(&mut [0]).is_ok() {
-                return Ok(Ending::Leave);
-            }
-
-            let began = Instant::now();
-            let failure = self.engine.step().err();
-            let rest = if failure.is_some() { MAX_REST } else { began.elapsed() };
-            self.announce(failure);
-            self.newsroom.publish(&mut self.engine);
-            let Some((request, call)) = self.server.next_call() else {
-                thread::sleep(rest.clamp(MIN_REST, MAX_REST));
-                continue;
-            };
-            let engine = &mut self.engine;
-            match request {
-                Request::Stop => return Ok(Ending::Remove(Some(call))),
-                Request::Sync => call.reply(engine.sync()),
-                Request::Status => call.reply(engine.status()),
-                Request::Counters => call.reply(engine.sync().map(|()| engine.fast_counts())),
-                Request::Plan => call.reply(engine.sync().map(|()| engine.plan())),
-                Request::Monitor(request) => {
-                    self.newsroom.serve(engine, request, call);
-                    continue;
-                }
-                Request::Rule(request) => {
-                    rules::serve(engine, request, call);
-                    continue;
-                }
-                Request::Stage(request) => {
-                    stages::serve(engine, request, call);
-                    continue;
-                }
-                Request::Trace(packet) => {
-                    call.reply(engine.trace(&packet.interface, |to, from| packet.frame(to, from)))
-                }
-            };
-        }
-    }
-
-    fn wait(&self) -> io::Result<()> {
-        let own = [self.server.as_fd(), self.interrupted.as_fd(), self.terminated.as_fd()];
-        let fds = self.engine.fds().chain(own);
-        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let patience = Timespec::try_from(self.engine.patience()).map_err(io::Error::other)?;
-        match poll(&mut fds, Some(&patience)) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn announce(&mut self, failure: Option<Error>) {
-        let mut state = describe(self.engine.plan(), self.named);
-        state
-            .extend(failure.map(|error| (Level::WARN, format!("Linux forwards for now: {error}"))));
-        let refusal = self.engine.refusal_of_apps();
-        state.extend(
-            refusal.map(|why| (Level::WARN, format!("some ports run no application: {why}"))),
-        );
-        for StageReport { name, warnings, .. } in self.engine.list_stages() {
-            state.extend(warnings.iter().map(|why| (Level::WARN, format!("stage {name}: {why}"))));
-        }
-        if state == self.said {
-            return;
-        }
-        for (level, text) in state.iter().filter(|line| !self.said.contains(line)) {
-            match *level {
-                Level::WARN => warn!("{}", printable(text)),
-                _ => info!("{}", printable(text)),
+pub fn run(arguments: &Run) -> Result<()> {
+    let mut settings = arguments.settings()?;
+    crate::output::start_log();
+    let Some(claim) = Claim::take()? else { bail!(already_running()) };
+    let mut daemon = Daemon {
+        arguments,
+        interrupted: on_signals(&[SIGINT])?,
+        terminated: on_signals(&[SIGTERM, SIGHUP])?,
+        // Commands that come during the start wait for it.
+        server: Server::start(&claim)?,
+        claim,
+        newsroom: Newsroom::new().context("cannot start a thread")?,
+        service: Service::default(),
+        exporter: None,
+    };
+    let mut shift = daemon.start(&settings)?;
+    loop {
+        daemon.service.ready();
+        match shift.work(&mut daemon)? {
+            Ending::Reload(caller, new) => shift = daemon.reload(caller, *new, &mut settings)?,
+            Ending::Remove(caller) => return daemon.remove(caller),
+            Ending::Leave if settings.shadow => return Ok(()),
+            Ending::Leave => {
+                info!(
+                    "Linux forwards everything; `shunt stop` removes the programs, with any middlebox rules and custom stages"
+                );
+                return Ok(());
             }
         }
-        self.said = state;
     }
 }
 
-/// A line for each interface that the operator would expect to hear about.
-fn describe(plan: &Plan, named: bool) -> Vec<(Level, String)> {
-    let mut lines = Vec::new();
-    for interface in plan.interfaces.iter().filter(|interface| interface.selected) {
-        let name = &interface.name;
-        if let Some(why) = &interface.left_to_linux {
-            let expected = interface.attach != Attach::Failed && !named;
-            let text = obstacle_lines("", &format!("{name} is left to Linux: "), why).join("\n");
-            if name != "lo" || named {
-                lines.push((if expected { Level::INFO } else { Level::WARN }, text));
+impl Daemon<'_> {
+    fn start(&mut self, settings: &Settings) -> Result<Shift> {
+        if self.exporter.as_ref().map(|exporter| exporter.address) != settings.metrics {
+            self.exporter = None;
+            self.exporter = settings.metrics.map(Exporter::start).transpose()?;
+        }
+        let options = settings.options.clone();
+        let named = !options.interfaces.is_empty();
+        if !settings.shadow {
+            return Ok(Shift::new(Engine::start(&self.claim, options)?, None, named));
+        }
+        if let names @ [_, ..] = &shunt_host::leftovers()?[..] {
+            let problem = format!("shunt's programs are still on {}", names.join(", "));
+            bail!(Error::remediable(problem, "shunt stop, so that Linux alone forwards"));
+        }
+        Ok(Shift::new(Engine::prepare(options)?, Some(Shadow::default()), named))
+    }
+
+    /// Goes back to the `current` settings if the new ones cannot be put in force.
+    fn reload(&mut self, caller: Call, new: Settings, current: &mut Settings) -> Result<Shift> {
+        match self.start(&new) {
+            Ok(shift) => {
+                info!("the settings have been read again");
+                *current = new;
+                caller.reply(Ok::<_, String>(()));
+                Ok(shift)
             }
-            continue;
-        }
-        let Some(hook) = interface.attach.hook() else { continue };
-        let hook = hook.to_string().to_uppercase();
-        let at = |place| interface.stages.iter().filter(move |placed| placed.place == place);
-        let running: Vec<_> = at(Place::Nic).chain(at(Place::Host)).map(|p| p.label()).collect();
-        let offload = interface.offload;
-        lines.push((
-            Level::INFO,
-            format!("{name}: {hook}, offload {offload}: {}", running.join(", ")),
-        ));
-        for moved in at(Place::Host).filter(|placed| interface.degraded.contains(&placed.stage)) {
-            lines.push((
-                Level::WARN,
-                format!("{name}: {} runs on the host: {}", moved.label(), moved.reason),
-            ));
-        }
-        for held in at(Place::Linux) {
-            let text = format!("{name}: {} stays with Linux: {}", held.label(), held.reason);
-            lines.push((Level::INFO, text));
-        }
-        for obstacle in &interface.egress {
-            let lead = format!("{name}: what leaves here stays with Linux: ");
-            lines.push((Level::INFO, obstacle_lines("", &lead, obstacle).join("\n")));
+            Err(error) => {
+                warn!("the former settings stay: {}", printable(&format!("{error:#}")));
+                let shift = self.start(current);
+                caller.reply::<()>(Err(format!("{error:#}")));
+                shift
+            }
         }
     }
-    lines
+
+    fn remove(self, caller: Option<Call>) -> Result<()> {
+        let removed = self.claim.remove_everything();
+        drop(self.claim);
+        if let Some(replying) = caller.and_then(|caller| caller.reply(removed.as_ref())) {
+            // The reply must be out before the process ends.
+            let _ = replying.join();
+        }
+        removed?;
+        info!("stopped, and removed everything");
+        Ok(())
+    }
 }
 
 /// A stream that becomes readable when one of `signals` arrives.
-fn on_signals(signals: &[i32]) -> io::Result<UnixStream> {
+pub fn on_signals(signals: &[i32]) -> io::Result<UnixStream> {
     let (reader, writer) = UnixStream::pair()?;
     reader.set_nonblocking(true)?;
     for &signal in signals {

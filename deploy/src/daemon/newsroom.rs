@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -10,10 +11,12 @@ use shunt_monitor::{Interval, State};
 use tracing::{info, warn};
 
 use super::alert_hook::AlertHook;
-use crate::control::{Call, MonitorRequest, News};
+use super::ipfix;
+use crate::control::{Call, Digest, MonitorRequest, News};
 
 /// For a watcher that falls behind.
 const INTERVALS_KEPT: usize = 600;
+const ALERTS_KEPT: usize = 50;
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Newsroom {
@@ -23,6 +26,10 @@ pub struct Newsroom {
     /// Each with the first interval that it wants, and when it came.
     watchers: Vec<(Call, u64, Instant)>,
     hook: AlertHook,
+    ipfix: ipfix::Sender,
+    digest: Digest,
+    /// When the last interval ended.
+    heard: Instant,
 }
 
 impl Newsroom {
@@ -32,16 +39,29 @@ impl Newsroom {
             current: 0,
             watchers: Vec::new(),
             hook: AlertHook::start()?,
+            ipfix: ipfix::Sender::start()?,
+            digest: Digest::default(),
+            heard: Instant::now(),
         })
     }
 
     pub fn publish(&mut self, engine: &mut Engine) {
-        for interval in engine.take_intervals() {
+        if self.heard.elapsed().as_secs_f64() > 2.0 * engine.monitor().settings().interval {
+            self.digest.talkers.clear();
+        }
+        for mut interval in engine.take_intervals() {
+            (self.digest.talkers, self.heard) = (take(&mut interval.talkers), Instant::now());
+            take(&mut interval.exports).into_iter().for_each(|export| self.ipfix.send(export));
             interval.started.iter().for_each(|name| info!("the policy {name} starts"));
             interval.stopped.iter().for_each(|name| info!("the policy {name} stops"));
             for alert in interval.alerts.iter().filter(|alert| alert.new) {
                 warn!("{} {}: {}", alert.kind, alert.target, alert.message);
                 self.hook.run(&engine.monitor().settings().alert_hook, alert);
+                *self.digest.alerts_by_kind.entry(alert.kind.clone()).or_default() += 1;
+                if self.digest.alerts.len() == ALERTS_KEPT {
+                    self.digest.alerts.pop_front();
+                }
+                self.digest.alerts.push_back(alert.clone());
             }
             if self.latest.len() == INTERVALS_KEPT {
                 self.latest.pop_front();
@@ -61,6 +81,10 @@ impl Newsroom {
             };
             call.reply(Ok::<_, String>(news));
         }
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest { ipfix_failures: self.ipfix.failures(), ..self.digest.clone() }
     }
 
     pub fn serve(&mut self, engine: &mut Engine, request: MonitorRequest, call: Call) {

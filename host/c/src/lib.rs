@@ -4,5 +4,9 @@
 mod address;
 mod buffer;
 mod error;
+mod host;
 mod log;
 mod tcp;
+
+/// Where a function puts its result.
+type Out<'a, T> = Option<&'a mut std::mem::MaybeUninit<T>>;

@@ -14,13 +14,16 @@ mod ports;
 mod programs;
 pub(crate) mod rules;
 mod sharing;
+mod tap;
 mod tc;
+mod trace;
 mod variant;
 pub(crate) mod xdp;
 
 pub use leftovers::{leftovers, remove_leftovers};
-pub use pipeline::{Pipeline, Trace};
+pub use pipeline::Pipeline;
 pub use programs::Programs;
+pub use trace::Trace;
 pub use variant::Variant;
 
 /// The programs' names in the kernel, by which a later shunt knows them. On XDP: one that only

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use bytemuck::Zeroable;
 use rustix::rand::{GetRandomFlags, getrandom};
-use serde::{Deserialize, Serialize};
 use shunt_helpers::{FdbMirror, Freshness, Hop, NeighbourMirror, RouteMirror};
-use shunt_loader::{Loaded, Maps, SharedArray};
+use shunt_loader::{Maps, SharedArray};
 use shunt_middlebox::{Middlebox, NicTable};
+use shunt_monitor::policy::Selection;
 use shunt_monitor::{Counters, Monitor, Settings};
 use shunt_nic::{Firmware, Secrets};
 
@@ -18,21 +18,20 @@ use super::cards::Cards;
 use super::connections::Connections;
 use super::custom::{Shelf, StageCounts};
 use super::mirrors::Mirrors;
-use super::ports::{self, PortTable};
+use super::ports::PortTable;
 use super::programs::Programs;
 use super::rules::RuleImage;
+use super::trace::{DryRun, DryRuns, Trace};
 use super::variant::{Entry, Variant};
+use crate::capture::Whereabouts;
 use crate::error::Doing;
-use crate::firewall::Ruling;
 use crate::graph::{Monitoring, Port, Wildcards};
 use crate::introspect::StationChanges;
 use crate::placement::{Hook, InterfacePlan, Offload, Refusals};
 use crate::probe::Kernel;
 use crate::stages::{Custom, Resident};
 use crate::steering::Registration;
-use crate::{
-    Count, FastCounts, Graph, InterfaceStatus, Options, PerFamily, Plan, Reason, Result, abi,
-};
+use crate::{Count, FastCounts, Graph, InterfaceStatus, Options, PerFamily, Plan, Result, abi};
 
 const LEASE_SECONDS: u64 = 2;
 
@@ -46,32 +45,10 @@ pub struct Pipeline {
     pub connections: Connections,
     pub monitor: Monitor,
     mirrors: Mirrors,
+    shadows: DryRuns,
     control: SharedArray<abi::control>,
     attachments: Attachments,
     hz: u64,
-}
-
-/// What the programs did with one frame.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trace {
-    /// Why it went to Linux; `None` on the fast path.
-    pub reason: Option<Reason>,
-    /// Where it left on the fast path.
-    pub egress: Option<String>,
-    /// As it left, or as Linux got it.
-    pub frame: Vec<u8>,
-    /// A rule dropped it on the fast path.
-    pub dropped: bool,
-    /// It is a mirror port's, or telemetry.
-    pub consumed: bool,
-    /// It went to a server's own program.
-    #[serde(default)]
-    pub served: bool,
-    /// What ended its way through each base chain, in order.
-    pub rules: Vec<Ruling>,
-    /// The middlebox's rules that applied, each with its number.
-    #[serde(default)]
-    pub middlebox: Vec<(usize, String)>,
 }
 
 impl Pipeline {
@@ -81,6 +58,7 @@ impl Pipeline {
         let mut secrets = Secrets::zeroed();
         getrandom(bytemuck::bytes_of_mut(&mut secrets), GetRandomFlags::empty())
             .doing("get random numbers")?;
+        secrets.hash_key = options.hash_key.unwrap_or(secrets.hash_key);
         let programs = Programs::new(kernel, survey, secrets, options)?;
         let mut attachments = Attachments::default();
         attachments.may_use_tc = options.hook == Hook::Auto;
@@ -96,6 +74,7 @@ impl Pipeline {
             connections: Connections::open(&programs.maps)?,
             monitor: Monitor::open(&programs.maps, kernel.cpus, &secrets)?,
             mirrors: Mirrors::default(),
+            shadows: DryRuns::new(),
             control: programs.maps.shared(CONTROL_MAP)?,
             attachments,
             hz: kernel.hz,
@@ -325,32 +304,42 @@ impl Pipeline {
         middlebox: &Middlebox,
         frame: &[u8],
     ) -> Result<Trace> {
-        let Loaded { programs: [program], maps } =
-            self.programs.dry_run(Variant::of(graph, port, plan))?;
-        let (_, frame) = program.run(frame, Some(plan.ifindex))?;
+        let dry_run = DryRun::new(self.programs.dry_run(Variant::of(graph, port, plan))?)?;
+        let trace = dry_run.run(graph, &self.ports, plan.ifindex, frame)?;
+        let maps = &dry_run.loaded.maps;
+        Ok(Trace { rules: self.rules.rulings(maps)?, middlebox: middlebox.traced(maps)?, ..trace })
+    }
 
-        let (stats, way_out) =
-            (maps.table("port_stats")?, maps.table::<u32, u32>("dry_run_egress")?);
-        let paths = self.ports.slot(plan.ifindex).map(|slot| ports::read_paths(&stats, slot));
-        let paths = paths.transpose()?.unwrap_or_default();
-        let rules = self.rules.rulings(&maps)?;
-        let mut trace = Trace {
-            reason: None,
-            egress: None,
-            frame,
-            dropped: paths.dropped > 0,
-            consumed: paths.consumed > 0,
-            served: paths.served > 0,
-            rules,
-            middlebox: middlebox.traced(&maps)?,
-        };
-        if paths.fast == 0 {
-            trace.reason = Some(paths.slow.into_keys().next().unwrap_or(Reason::IngressDevice));
-        } else if !trace.dropped && !trace.consumed && !trace.served {
-            let slot = way_out.get(&0)?;
-            let egress = graph.ports.iter().find(|port| self.ports.slot(port.link.ifindex) == slot);
-            trace.egress = egress.map(|port| port.link.name.clone());
+    /// The same without the rules, and with a program that is kept for the next frame.
+    pub fn shadow(
+        &mut self,
+        graph: &Graph,
+        port: &Port,
+        plan: &InterfacePlan,
+        frame: &[u8],
+    ) -> Result<Trace> {
+        let variant = Variant { is_shadow: true, ..Variant::of(graph, port, plan) };
+        if !self.shadows.contains_key(&variant) {
+            self.shadows.insert(variant, DryRun::new(self.programs.dry_run(variant)?)?);
         }
-        Ok(trace)
+        self.shadows[&variant].run(graph, &self.ports, plan.ifindex, frame)
+    }
+
+    /// It changes whenever a packet may be decided differently.
+    pub fn epoch(&self) -> [u32; 2] {
+        let control = self.control.load(0);
+        [control.epoch, control.generation]
+    }
+
+    pub fn start_capture(
+        &mut self,
+        filter: Selection,
+        takes_slow: bool,
+    ) -> Result<(u32, Whereabouts)> {
+        self.programs.start_capture(filter, takes_slow)
+    }
+
+    pub fn stop_capture(&mut self) {
+        self.programs.stop_capture();
     }
 }

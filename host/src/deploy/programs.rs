@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use libbpf_rs::libbpf_sys::{BPF_FUNC_xdp_adjust_head, BPF_FUNC_xdp_adjust_tail};
 use shunt_loader::{Draft, Knobs, Loaded, Loader, Maps, Program};
 use shunt_monitor::apps::Linkage;
+use shunt_monitor::policy::Selection;
 use shunt_nic::{Firmware, Secrets};
 
 use super::custom::Shelf;
 use super::linked::Linked;
+use super::tap::Tap;
 use super::variant::{Constants, Entry, Variant};
 use super::{PROGRAM_NAMES, TC_PROGRAM, blocklist};
+use crate::capture::Whereabouts;
 use crate::placement::Offload;
 use crate::probe::Kernel;
 use crate::stages::refusal;
@@ -50,6 +53,9 @@ pub struct Programs {
     prefixes: Vec<abi::known_prefix>,
     /// By the id of each one's entry.
     servers: BTreeMap<u32, Maps>,
+    tap: Option<Tap>,
+    /// How many there have been.
+    taps: u32,
     plain: Linked,
     linked: Linked,
     /// How often applications have been linked in.
@@ -110,6 +116,8 @@ impl Programs {
             loaded: BTreeMap::new(),
             prefixes: vec![own],
             servers: BTreeMap::new(),
+            tap: None,
+            taps: 0,
             plain,
             linked: Linked::default(),
             linkages: 0,
@@ -132,6 +140,28 @@ impl Programs {
         self.loaded.retain(|variant, _| [0, self.linkages].contains(&variant.linkage));
         (self.linked, self.linkages, self.refusal_of_apps) = (linked, self.linkages + 1, None);
         Ok(())
+    }
+
+    /// Returns the [`Variant::capture`] of the programs that feed it.
+    pub fn start_capture(
+        &mut self,
+        filter: Selection,
+        takes_slow: bool,
+    ) -> Result<(u32, Whereabouts)> {
+        let tap = Tap::new(self.plain.object(Entry::Router), filter, takes_slow)?;
+        let whereabouts = tap.maps.ids().map(|(name, id)| (name.into(), id)).collect();
+        self.stop_capture();
+        (self.tap, self.taps) = (Some(tap), self.taps + 1);
+        Ok((self.taps, whereabouts))
+    }
+
+    pub fn stop_capture(&mut self) {
+        self.tap = None;
+        self.loaded.retain(|variant, _| variant.capture == 0);
+    }
+
+    fn tap(&self, variant: Variant) -> Option<&Tap> {
+        self.tap.as_ref().filter(|_| variant.capture != 0 && !variant.dry_run)
     }
 
     /// Forgets the programs that have other stages.
@@ -223,7 +253,8 @@ impl Programs {
     }
 
     fn knobs(&self, variant: Variant, linked: &Linked) -> Knobs {
-        self.shelf.add_to(linked.linkage.add_to(variant.knobs(&self.constants)), variant)
+        let knobs = linked.linkage.add_to(variant.knobs(&self.constants));
+        self.shelf.add_to(Tap::add_to(self.tap(variant), knobs), variant)
     }
 
     /// From a draft, unless something is linked in.
@@ -278,14 +309,15 @@ impl Programs {
             .resize(ANNEX_MAP, if variant.filters { shortcuts } else { 1 })
             .resize(DECISION_MAP, if decides { pairs } else { 1 });
         let server = self.servers.get(&variant.server);
-        server.into_iter().fold(loader, |loader, maps| loader.reuse(maps, &[]))
+        let tap = self.tap(variant).map(|tap| &tap.maps);
+        server.into_iter().chain(tap).fold(loader, |loader, maps| loader.reuse(maps, &[]))
     }
 
     /// For libxdp, which loads a program itself. The kernel lets no program that can resize a frame
     /// into a dispatcher whose own code cannot, and other tools make dispatchers too.
     pub fn open(&self, variant: Variant) -> Result<libbpf_rs::OpenObject> {
         let linked = self.linked(variant);
-        let knobs = (linked.linkage.add_to(variant.knobs(&self.constants)))
+        let knobs = (self.knobs(variant, linked))
             .without_helper(BPF_FUNC_xdp_adjust_head)
             .without_helper(BPF_FUNC_xdp_adjust_tail);
         let loader = Loader::new(linked.object(variant.entry), &knobs);

@@ -40,6 +40,10 @@ pub struct Variant {
     /// The UDP port to decapsulate, or 0.
     pub tunnel_port: u16,
     pub dry_run: bool,
+    /// A dry run of traffic that Linux has forwarded.
+    pub is_shadow: bool,
+    /// See [`Graph::capture`].
+    pub capture: u32,
     /// It has neither counters nor the sketch.
     pub is_blind: bool,
     pub is_mirror: bool,
@@ -91,6 +95,7 @@ impl Variant {
             server: port.server.as_ref().map_or(0, |server| server.entry),
             telemetry: graph.monitoring.telemetry,
             linkage: graph.monitoring.linkage,
+            capture: graph.capture,
             ..Self::default()
         };
         if port.hook == Some(Hook::Tc) {
@@ -181,6 +186,7 @@ impl Variant {
             .with(abi::KNOB_START_BITS, at_start.map(|slot| slot.bit).sum::<u32>())
             .with(abi::KNOB_STAGE_IN_GAP, false)
             .with(abi::KNOB_GAP_READS_HASH, false)
+            .with(shunt_helpers::abi::KNOB_SHADOW, self.is_shadow)
             .with(abi::KNOB_STEER, self.server != 0)
             .with(
                 abi::KNOB_HOST_TELEMETRY,
@@ -253,7 +259,8 @@ impl Constants {
     /// 0 for a program without shortcuts. They need the kernel's route generation.
     fn shortcut_bits(&self, variant: Variant) -> u32 {
         let forwards = variant.routes.ipv4 || variant.bridges;
-        if !self.kernel_casts || !forwards || variant.entry == Entry::Tc || variant.dry_run {
+        let is_watched = variant.dry_run || variant.capture != 0;
+        if !self.kernel_casts || !forwards || variant.entry == Entry::Tc || is_watched {
             return 0;
         }
         let entries = (CACHE_ENTRIES / self.cpus).clamp(16, SHORTCUTS_PER_CPU);

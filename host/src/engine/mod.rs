@@ -1,5 +1,6 @@
 //! Keeps the deployment in step with the kernel.
 
+mod capture;
 mod middlebox;
 mod monitor;
 mod servers;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use shunt_middlebox::{Machine, Middlebox};
 
 pub use self::middlebox::RuleSummary;
@@ -20,7 +23,7 @@ use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
 use crate::stages::{Custom, Resident, Store};
 use crate::steering::Registry;
-use crate::{Error, FastCounts, Graph, Options, Plan, Result, Status};
+use crate::{Claim, Doing, Error, FastCounts, Graph, Options, Plan, Result, Snapshot, Status};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often to look whether a scan of the routes has ended.
@@ -32,10 +35,15 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Why a bridge or a VLAN device has no program.
 const BELOW: &str = "its frames come in by the ports below it";
 
+/// All that bears on forwarding in the caller's network namespace.
+pub fn read_configuration() -> Result<Snapshot> {
+    Ok(read_once(&Kernel::probe()?)?.snapshot.clone())
+}
+
 /// The plan for the configuration as it stands. Changes nothing.
 pub fn plan(options: &Options) -> Result<Plan> {
     let kernel = Kernel::probe()?;
-    let snapshot = &read_configuration(&kernel)?.snapshot;
+    let snapshot = &read_once(&kernel)?.snapshot;
     let book = new_middlebox(&kernel, options).foresee(&middlebox::links(snapshot, options))?;
     let middlebox =
         middlebox::policing(&book, &middlebox::nic_rules(&book, snapshot, options), options);
@@ -62,7 +70,7 @@ fn wishes(options: &Options) -> Wishes {
     }
 }
 
-pub(crate) fn read_configuration(kernel: &Kernel) -> Result<Watcher> {
+pub(crate) fn read_once(kernel: &Kernel) -> Result<Watcher> {
     let mut watcher = Watcher::open(kernel)?;
     watcher.wait_for_scan();
     watcher.refresh(Depth::Poll)?;
@@ -98,6 +106,14 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// Returns once packets are accelerated. From then on, call [`Engine::run_for`], or
+    /// [`Engine::wait`] and [`Engine::step`]: 2 s after the last step, Linux forwards again.
+    pub fn start(_: &Claim, options: Options) -> Result<Self> {
+        let mut engine = Self::prepare(options)?;
+        engine.deploy()?;
+        Ok(engine)
+    }
+
     /// Reads the configuration and fills the tables, but attaches nothing.
     pub fn prepare(options: Options) -> Result<Self> {
         let kernel = Kernel::probe()?;
@@ -181,6 +197,31 @@ impl Engine {
     /// Call [`Engine::step`] when one of these is readable, or [`Engine::patience`] has passed.
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.watcher.fds().chain([self.pipeline.connections.as_fd()])
+    }
+
+    /// Until it is time for a step, one of `others` is readable, or `limit` has passed.
+    pub fn wait(&self, others: &[BorrowedFd<'_>], limit: Duration) -> Result<()> {
+        let fds = self.fds().chain(others.iter().copied());
+        let mut fds = Vec::from_iter(fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        match poll(&mut fds, Timespec::try_from(self.patience().min(limit)).ok().as_ref()) {
+            Err(Errno::INTR) => Ok(()),
+            outcome => outcome.map(drop).doing("wait for changes"),
+        }
+    }
+
+    /// Follows the configuration for so long, or until a step fails.
+    pub fn run_for(&mut self, span: Duration) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            self.step()?;
+            let Some(left) = span.checked_sub(began.elapsed()) else { return Ok(()) };
+            self.wait(&[], left)?;
+        }
+    }
+
+    /// Whether the last step left nothing to do.
+    pub fn is_current(&self) -> bool {
+        self.caught_up
     }
 
     pub fn patience(&self) -> Duration {
@@ -339,6 +380,19 @@ impl Engine {
         let receiver = bridge.unwrap_or(&port.link).mac.unwrap_or_default();
         let sender = self.pipeline.fdb.any_station_behind(port.link.ifindex);
         self.pipeline.trace(&self.graph, port, plan, &self.middlebox, &make_frame(receiver, sender))
+    }
+
+    /// As [`Engine::trace`], for many frames that have really arrived; it names no rules. `None` if
+    /// that interface would have no program.
+    pub fn shadow(&mut self, ifindex: u32, frame: &[u8]) -> Result<Option<Trace>> {
+        let mut ports = self.graph.ports.iter().zip(&self.plan.interfaces);
+        let found = ports.find(|(_, plan)| plan.ifindex == ifindex && plan.attach.hook().is_some());
+        found.map(|(port, plan)| self.pipeline.shadow(&self.graph, port, plan, frame)).transpose()
+    }
+
+    /// It differs once a change may have a packet decided differently.
+    pub fn epoch(&self) -> [u32; 2] {
+        self.pipeline.epoch()
     }
 }
 

@@ -16,7 +16,7 @@ mod outlook;
 mod program;
 mod sequence;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod value;
 pub(crate) mod xt;
 

@@ -8,7 +8,7 @@ use super::*;
 use crate::snapshot::{Firewall, Hook, HookPoint};
 use crate::{Family, Reason};
 
-fn chain(handle: u64, rules: Vec<Vec<Item>>) -> Chain {
+pub fn chain(handle: u64, rules: Vec<Vec<Item>>) -> Chain {
     let base = Base {
         point: Some(HookPoint::Forward),
         translates: false,
@@ -26,7 +26,7 @@ fn chain(handle: u64, rules: Vec<Vec<Item>>) -> Chain {
     }
 }
 
-fn firewall(chains: Vec<Chain>, shows_handles: bool) -> Firewall {
+pub fn firewall(chains: Vec<Chain>, shows_handles: bool) -> Firewall {
     let mut firewall = Firewall::default();
     firewall.hooks.ipv4.extend(chains.iter().map(|chain| Hook {
         point: HookPoint::Forward,

@@ -18,6 +18,8 @@ pub struct Wishes {
     /// The ifindexes of those whose driver has refused XDP.
     pub refused: BTreeSet<u32>,
     pub monitoring: Monitoring,
+    /// See [`super::Graph::capture`].
+    pub capture: u32,
     pub middlebox: Policing,
     pub staging: Staging,
     /// By ifindex.

@@ -49,6 +49,8 @@ pub struct Graph {
     pub sets_priority: bool,
     pub calls_for_tagged: bool,
     pub monitoring: Monitoring,
+    /// Tells one capture from the next; 0 without any.
+    pub capture: u32,
     pub custom: Vec<Arc<Custom>>,
 }
 
@@ -124,6 +126,7 @@ impl Graph {
             connection_timeouts: snapshot.sysctls.connection_timeouts,
             stacks: Stacks::of(snapshot),
             monitoring: wishes.monitoring.clone(),
+            capture: wishes.capture,
             custom: wishes.staging.stages.clone(),
             sets_priority: snapshot.sysctls.forwarding_sets_priority,
             calls_for_tagged: snapshot.sysctls.bridges_call_for_tagged,

@@ -141,3 +141,30 @@ fn decode_conf(families: Attributes<'_>, mtu: u32) -> io::Result<PerFamily<Optio
         }),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::netlink::arbitrary::{attributes, framed};
+
+    const KINDS: [&str; 4] = ["bridge", "vlan", "vxlan", "veth"];
+
+    proptest! {
+        #[test]
+        fn a_link_with_any_details_keeps_its_kind_or_is_refused(
+            kind in prop::sample::select(&KINDS),
+            details in attributes(50, &KINDS),
+            cut in prop_oneof![3 => Just(0), 1 => 0..40usize],
+        ) {
+            let details = &details[..details.len().saturating_sub(cut)];
+            let info = framed([(1, kind.as_bytes()), (2, details), (4, b"bridge"), (5, details)]);
+            let request = Request::new(0, Ifinfomsg::default()).bytes(libc::IFLA_LINKINFO, &info);
+            match decode(Message::of(&request)) {
+                Ok(message) => prop_assert_eq!(message.link.kind.as_deref(), Some(kind)),
+                Err(error) => prop_assert!(cut > 0, "{error}"),
+            }
+        }
+    }
+}

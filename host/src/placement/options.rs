@@ -20,6 +20,8 @@ pub struct Options {
     pub nic_is_external: bool,
     /// With `None` the default policies are in force only while someone watches.
     pub monitor: Option<shunt_monitor::Settings>,
+    /// Of flows. It is random unless sketches are to be merged.
+    pub hash_key: Option<shunt_monitor::HashKey>,
     pub middlebox: shunt_middlebox::Settings,
     /// Where the middlebox's rules are kept for the next daemon.
     pub rule_journal: Option<std::path::PathBuf>,

@@ -6,9 +6,10 @@ mod resident;
 mod store;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use shunt_p4::{Language, TableChange};
+use shunt_p4::{Compiled, Language, TableChange};
 
 pub use crate::placement::options::{Placing, Position};
 pub use code::Custom;
@@ -33,6 +34,18 @@ pub struct NewStage {
     pub replace: bool,
     /// In force from its first packet.
     pub entries: Vec<TableChange>,
+}
+
+impl NewStage {
+    /// `file` is P4, C, an object or the name of a shipped stage. The stage is named after it, and
+    /// runs at the start on every interface. It comes with the compilers' warnings.
+    pub fn from_file(file: &Path) -> crate::Result<(Self, Vec<String>)> {
+        let Compiled { object, warnings } = shunt_p4::compile(file)?;
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let stem = name.split('.').next().unwrap_or_default();
+        let name = stem.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        Ok((Self { name, object, ..Self::default() }, warnings))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

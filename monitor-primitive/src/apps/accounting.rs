@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 use shunt_loader::Knobs;
 
 use super::ledger::Ledger;
-use super::tally::Counts;
+use super::tally::{Counts, Sum};
 use super::{Analysis, AppSettings, Period, alert};
 use crate::abi::{self, flow_key};
-use crate::{Alert, Result, Row, flow};
+use crate::ipfix::Flow;
+use crate::{Alert, Result, Row, Talker, flow};
+
+const TALKERS: usize = 50;
 
 /// Prefix lengths for IPv4 and for IPv6.
 type Lengths = [u8; 2];
@@ -101,6 +104,37 @@ impl Key {
                 lengths?[usize::from(key.version == 6)],
             ))
         })
+    }
+
+    pub(super) fn flows(&self, counts: &Counts, period: &Period) -> Vec<Flow> {
+        let flow = |(key, sum): (&flow_key, &Sum)| {
+            let [source, destination] = self.prefixes(key);
+            Flow {
+                version: key.version,
+                source,
+                destination,
+                protocol: self.protocol.then_some(key.protocol),
+                source_port: self.source_port.then_some(u16::from_be(key.source_port)),
+                destination_port: self
+                    .destination_port
+                    .then_some(u16::from_be(key.destination_port)),
+                packets: sum.packets,
+                bytes: sum.bytes,
+                times: [period.end.time_at(sum.first_seen), period.end.time],
+            }
+        };
+        counts.sums.iter().map(flow).collect()
+    }
+
+    pub(super) fn talkers(&self, counts: &Counts, period: &Period) -> Vec<Talker> {
+        let mut sums = Vec::from_iter(&counts.sums);
+        sums.sort_by_key(|(_, sum)| Reverse(sum.bytes));
+        let talker = |(key, sum): (_, &Sum)| Talker {
+            flow: self.describe(key),
+            packets: sum.packets as f64 / period.seconds,
+            bytes: sum.bytes as f64 / period.seconds,
+        };
+        sums.into_iter().take(TALKERS).map(talker).collect()
     }
 
     fn describe(&self, key: &flow_key) -> String {

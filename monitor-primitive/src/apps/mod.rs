@@ -17,8 +17,10 @@ pub(crate) use workshop::Workshop;
 
 use shunt_loader::Maps;
 
+use self::accounting::Key;
 use self::tally::{Counts, Tally};
-use crate::{Alert, AppState, Error, Moment, Result, Row, abi};
+use crate::ipfix::Export;
+use crate::{Alert, AppState, Error, Moment, Result, Row, Talker, abi};
 
 pub(crate) struct App {
     pub name: String,
@@ -50,6 +52,9 @@ pub(crate) struct Findings {
     pub alerts: Vec<Alert>,
     pub overflow: u64,
     pub blocked: u64,
+    /// The heaviest first.
+    pub talkers: Vec<Talker>,
+    pub export: Option<Export>,
 }
 
 trait Analysis {
@@ -94,7 +99,13 @@ impl App {
         self.unread_banks -= 1;
         let counts = tally.drain(period.bank)?;
         let alerts = analysis.close(&counts, period, &self.settings)?.into_iter();
+        let is_accounting = self.settings.kind(&self.name) == Some(Kind::Accounting);
+        let by = is_accounting.then(|| self.settings.by.clone().unwrap_or_default());
+        let export =
+            |(collector, by): (_, &Key)| Export { collector, flows: by.flows(&counts, period) };
         Ok(Findings {
+            talkers: by.iter().flat_map(|by| by.talkers(&counts, period)).collect(),
+            export: self.settings.ipfix.zip(by.as_ref()).map(export),
             alerts: alerts.map(|alert| Alert { app: self.name.clone(), ..alert }).collect(),
             overflow: counts.of(abi::APP_OVERFLOW) + counts.of(abi::APP_REFUSED),
             blocked: counts.of(abi::APP_BLOCKED),

@@ -1,5 +1,6 @@
 //! One application's settings.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,7 @@ pub struct AppSettings {
     pub by: Option<Key>,
     pub threshold: Option<u64>,
     pub threshold_bytes: Option<u64>,
+    pub ipfix: Option<SocketAddr>,
     pub timeout: Option<f64>,
     pub block: Option<f64>,
     pub source: Option<PathBuf>,
@@ -57,10 +59,11 @@ impl AppSettings {
         use Kind::{Accounting, Dns, HalfOpen, Own};
         let kind = self.kind(name).filter(|&kind| kind != Own || self.source.is_some());
         let kind = kind.ok_or("it needs a `source`, or a `kind`: accounting, half-open or dns")?;
-        let keys: [(_, _, &[Kind]); 6] = [
+        let keys: [(_, _, &[Kind]); 7] = [
             ("by", self.by.is_some(), &[Accounting]),
             ("threshold", self.threshold.is_some(), &Kind::BUILT_IN),
             ("threshold_bytes", self.threshold_bytes.is_some(), &[Accounting, Dns]),
+            ("ipfix", self.ipfix.is_some(), &[Accounting]),
             ("timeout", self.timeout.is_some(), &[HalfOpen]),
             ("block", self.block.is_some(), &[Dns]),
             ("source", self.source.is_some(), &[Own]),

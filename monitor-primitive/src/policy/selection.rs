@@ -79,6 +79,13 @@ impl Entry {
     }
 }
 
+impl Selection {
+    /// The mask and the value of each entry, as the words of a flow key.
+    pub fn words(&self) -> impl Iterator<Item = [[u64; 5]; 2]> {
+        self.entries.iter().map(|entry| [entry.mask, entry.value].map(bytemuck::cast))
+    }
+}
+
 impl FromStr for Selection {
     type Err = String;
 

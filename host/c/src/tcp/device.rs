@@ -1,8 +1,8 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::Arc;
 
-use super::Out;
 use super::options::{self, RawOptions};
+use crate::Out;
 use crate::error::{NULL, count, status};
 use crate::log;
 

@@ -3,8 +3,8 @@ use std::mem::MaybeUninit;
 
 use shunt_transport::{Event, Micros};
 
-use super::Out;
 use super::device::Device;
+use crate::Out;
 use crate::buffer;
 use crate::error::{self, Failure, NULL, status};
 

@@ -4,8 +4,8 @@ use std::io;
 use libc::{sockaddr, socklen_t};
 use shunt_transport::{KeepAlive, Micros, Socket, Stack};
 
-use super::Out;
 use super::queue::Queue;
+use crate::Out;
 use crate::error::{Failure, NULL, Result, count, status};
 use crate::{address, buffer};
 

@@ -10,6 +10,8 @@ mod nft_registers;
 mod nft_sets;
 mod nft_table;
 mod nftables;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
