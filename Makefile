@@ -8,14 +8,18 @@ PYTHON_SOURCES = $(shell find $(CRATES) scripts -name '*.py')
 
 GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-in 32 --seeds 2
 
-.PHONY: all demo bench test lint format unit-test end-to-end-test nfp-check guest-test guests p4-generate test-tools clean
+.PHONY: all deb demo bench test soak lint format unit-test end-to-end-test nfp-check guest-test guests p4-generate test-tools clean
 
 all:
 	@scripts/install-packages build
 	cargo build --release --locked --lib --bins --examples
 
+deb: all
+	@scripts/install-packages deb
+	deploy/debian/build target
+
 demo: all
-	@$(AS_ROOT) target/release/shunt-bench demo
+	@$(AS_ROOT) target/release/shunt demo
 
 bench: all
 	@scripts/install-packages bench
@@ -27,7 +31,8 @@ lint: test-tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	clang-format-19 --dry-run --Werror $(C_SOURCES)
-	shellcheck scripts/install-packages scripts/first-run-on-card scripts/fuzz .ci/run
+	shellcheck scripts/install-packages scripts/first-run-on-card scripts/fuzz .ci/run \
+		deploy/debian/build deploy/debian/post* deploy/debian/prerm
 	luacheck --quiet bench/pktgen
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
@@ -40,10 +45,19 @@ format: test-tools
 	$(VENV)/bin/ruff format
 
 unit-test: test-tools
-	cargo test --workspace --locked
+	PROPTEST_RNG_SEED=$(or $(SEED),1) cargo test --workspace --locked
 
 end-to-end-test: all test-tools
 	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# It upgrades from the build of the commit PREVIOUS.
+PREVIOUS ?= HEAD~1
+soak: all test-tools
+	rm -rf target/previous/source && mkdir -p target/previous/source
+	git archive $(PREVIOUS) | tar -xm -C target/previous/source
+	cd target/previous/source && cargo build --release --locked --bin shunt --target-dir ..
+	$(AS_ROOT) $(VENV)/bin/pytest -rP tests/test_churn.py tests/test_faults.py --changes 10000 \
+		--faults 1000 --previous $(CURDIR)/target/previous/release/shunt $(ARGS)
 
 nfp-check: all guests
 	@for name in acl amplification; do target/release/shunt stage build $$name -o target/$$name.o; done
