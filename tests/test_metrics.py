@@ -141,6 +141,19 @@ def test_wireshark_reads_accounting_as_ipfix(device, shunt, tmp_path):
     }
 
 
+@pytest.mark.parametrize("command", ["reload", "stop"])
+def test_the_open_interval_is_exported_at_the_end(device, shunt, tmp_path, command):
+    settings = "[monitor]\ninterval = 3600\n[monitor.apps.accounting]\nipfix = '127.0.0.1:4739'"
+    (tmp_path / "shunt.toml").write_text(settings)
+    shunt.start(f"--config {tmp_path}/shunt.toml")
+    with datagram_socket(device.router, ("127.0.0.1", 4739)) as collector:
+        send(device, [v4()] * 7)
+        shunt.run(command)
+        assert bytes([10, 1, 0, 9, 32]) + (7).to_bytes(8) in collector.recv(65536)
+    if command == "stop":
+        shunt.process.wait(60)
+
+
 def sketch_of(folder, name, flows, secret):
     """Of a router of its own."""
     (folder / "key").write_bytes(secret)

@@ -54,16 +54,37 @@ def test_it_reports_the_share_and_leaves_forwarding_to_linux(device, shunt, hook
     assert "Linux agreed on 20, and disagreed on 0" in shunt.log()
 
 
-@pytest.mark.parametrize("hook", HOOKS)
-def test_real_connections_through_nat_give_no_false_alarm(device, shunt, hosts, hook):
+def test_real_connections_through_nat_give_no_false_alarm(device, shunt, hosts):
     device.router.run(NAT)
-    start(shunt, hook)
+    start(shunt, "auto")
     with transfer(*hosts, ("10.0.9.2", PORT)) as stream:
         wait_until(lambda: report(shunt)["agreed"] > 500, "Linux agrees")
         stream.more(600)
         found = report(shunt)
     assert found["disagreements"] == []
     assert found["fast"] > 0.9 * (found["fast"] + found["slow"])
+
+
+def test_what_xdp_would_leave_to_linux_for_its_checksum_is_slow(shunt, hosts):
+    start(shunt, "xdp")
+    with transfer(*hosts, ("10.0.9.2", PORT)):
+        wait_until(
+            lambda: report(shunt)["slow_by_reason"].get("checksum-offload", 0) > 500, "they count"
+        )
+    assert report(shunt)["fast"] == 0
+
+
+def test_a_packet_that_comes_just_before_its_connection_is_no_disagreement(device, shunt):
+    device.router.run("iptables -A FORWARD -i eth1 -m conntrack --ctstate NEW -j DROP")
+    start(shunt, "tc")
+    early = v4(udp(sport=2000, dport=1000), port=1, src="10.1.0.9", dst="10.0.0.2")
+    shunt.freeze()
+    for frame, port in [(early, 1), (v4(), 0), (early, 1), (v4(), 0)]:
+        send(device, [frame], port)
+    shunt.thaw()
+    time.sleep(1.5)
+    found = report(shunt)
+    assert (found["fast"], found["agreed"], found["disagreements"]) == (4, 3, [])
 
 
 def test_a_change_of_routes_gives_no_false_alarm(device, shunt):
@@ -102,7 +123,15 @@ def test_a_flood_is_sampled(device, shunt):
     assert "samples" in shunt.run("status")
 
 
-def test_it_does_not_run_beside_programs_that_were_left(shunt):
+def test_it_detaches_what_was_left_unless_that_has_rules(shunt):
     shunt.start()
     shunt.end(signal.SIGTERM)
-    assert "still on eth0" in shunt.attempt("run --shadow").stderr
+    shunt.start("--shadow")
+    assert shunt.attached() == {}
+    shunt.end(signal.SIGTERM)
+
+    shunt.start()
+    shunt.run("rule enable eth0")
+    shunt.end(signal.SIGTERM)
+    assert "cannot keep the middlebox's rules" in shunt.attempt("run --shadow").stderr
+    assert "eth0" in shunt.attached()

@@ -1,7 +1,9 @@
 """`shunt top` in a real terminal, which is tmux's."""
 
 import contextlib
+import os
 import re
+import select
 import signal
 
 import pytest
@@ -55,6 +57,19 @@ def test_it_shows_rates_reasons_talkers_alerts_and_stages(device, shunt, termina
     terminal.showing("no shunt daemon")
     terminal("send-keys", "q")
     assert "Interfaces" not in terminal.showing("ended 0")
+
+
+def test_it_ends_with_its_terminal(shunt, terminal):
+    shunt.start()
+    process = terminal("new-session", "-dP", "-F", "#{pane_pid}", BINARY, "top").strip()
+    terminal.showing("Interfaces")
+    handle = os.pidfd_open(int(process))
+    terminal("kill-server")
+    has_ended = select.select([handle], [], [], 20)[0]
+    if not has_ended:
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
+    os.close(handle)
+    assert has_ended
 
 
 def test_it_needs_a_terminal(shunt):

@@ -29,6 +29,11 @@ impl Claim {
         Ok(lock.map(|lock| Self { _lock: lock, lock_path }))
     }
 
+    /// Whether middlebox rules or custom stages are kept for the next daemon.
+    pub fn has_additions(&self) -> bool {
+        [JOURNAL, STAGES].into_iter().any(|kind| self.lock_path.with_extension(kind).exists())
+    }
+
     /// Detaches shunt's programs, and forgets the middlebox's rules and the custom stages. Drop the
     /// engine first. Returns the interfaces that had a program.
     pub fn remove_everything(&self) -> Result<Vec<String>> {

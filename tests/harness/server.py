@@ -104,6 +104,7 @@ class Server:
         if signal_number != signal.SIGKILL:
             assert self.process.returncode == 0, self.log()
             steering = json.loads(output)
+            assert steering.pop("version") == 1
             self.queues = steering.pop("queues")
             self.counts = sum(map(Counter, self.queues), Counter(steering))
 

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
@@ -17,7 +18,8 @@ const BURST: usize = 16;
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Sender {
-    queue: SyncSender<Export>,
+    queue: SyncSender<Option<Export>>,
+    thread: Option<JoinHandle<()>>,
     failures: Arc<AtomicU64>,
 }
 
@@ -26,22 +28,31 @@ impl Sender {
         let (queue, exports) = sync_channel(WAITING_EXPORTS);
         let failures = Arc::new(AtomicU64::new(0));
         let counted = failures.clone();
-        thread::Builder::new().spawn(move || {
+        let thread = thread::Builder::new().spawn(move || {
             let mut sessions = BTreeMap::new();
-            for export in exports {
+            while let Ok(Some(export)) = exports.recv() {
                 counted.fetch_add(send(&mut sessions, export).is_err().into(), Ordering::Relaxed);
             }
         })?;
-        Ok(Self { queue, failures })
+        Ok(Self { queue, thread: Some(thread), failures })
     }
 
     pub fn send(&self, export: Export) {
-        self.failures.fetch_add(self.queue.try_send(export).is_err().into(), Ordering::Relaxed);
+        self.failures
+            .fetch_add(self.queue.try_send(Some(export)).is_err().into(), Ordering::Relaxed);
     }
 
     /// How many exports have not gone out whole.
     pub fn failures(&self) -> u64 {
         self.failures.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Sender {
+    /// Waits for what is queued.
+    fn drop(&mut self) {
+        let _ = self.queue.send(None);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 

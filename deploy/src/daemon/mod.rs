@@ -83,9 +83,13 @@ impl Daemon<'_> {
         if !settings.shadow {
             return Ok(Shift::new(Engine::start(&self.claim, options)?, None, named));
         }
-        if let names @ [_, ..] = &shunt_host::leftovers()?[..] {
-            let problem = format!("shunt's programs are still on {}", names.join(", "));
-            bail!(Error::remediable(problem, "shunt stop, so that Linux alone forwards"));
+        if self.claim.has_additions() {
+            let problem =
+                "a shadow cannot keep the middlebox's rules and the custom stages in force";
+            bail!(Error::remediable(problem, "shunt stop, to remove them"));
+        }
+        if let names @ [_, ..] = &self.claim.remove_everything()?[..] {
+            info!("detached from {}", printable(&names.join(", ")));
         }
         Ok(Shift::new(Engine::prepare(options)?, Some(Shadow::default()), named))
     }

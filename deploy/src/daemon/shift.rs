@@ -54,6 +54,10 @@ impl Shift {
                 break ending;
             }
         };
+        if self.engine.monitor().settings().apps.values().any(|app| app.ipfix.is_some()) {
+            self.engine.end_interval().unwrap_or_else(|error| warn!("records are lost: {error}"));
+            daemon.newsroom.publish(&mut self.engine);
+        }
         self.shadow.iter().for_each(|shadow| info!("{}", shadow.report.summary()));
         Ok(ending)
     }

@@ -55,6 +55,14 @@ impl Anatomy {
         [0, size].map(|skip| &frame[self.network + first + skip..][..size])
     }
 
+    /// The source and the destination, each with its port.
+    pub fn ends(&self, frame: &[u8]) -> [Vec<u8>; 2] {
+        let port = |side: usize| {
+            self.checksum().map_or(&[][..], |_| &frame[self.transport + 2 * side..][..2])
+        };
+        [0, 1].map(|side| [self.addresses(frame)[side], port(side)].concat())
+    }
+
     /// What neither routing nor NAT changes.
     pub fn identity(&self, frame: &[u8]) -> Vec<u8> {
         let lasting = if self.is_ipv4 { 2..8 } else { 2..7 };

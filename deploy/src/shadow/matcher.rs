@@ -1,6 +1,6 @@
 //! Pairs what shunt would have done with each frame with what Linux then sent.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::anatomy::{Anatomy, comparable};
@@ -8,6 +8,8 @@ use super::anatomy::{Anatomy, comparable};
 /// Linux may queue a packet for so long, or behind so many others.
 const PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE_IN_FRAMES: u64 = 5000;
+/// A frame that is read so soon after another may have passed Linux before that was examined.
+const MEANWHILE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Prediction {
@@ -36,6 +38,8 @@ pub struct Matcher {
     /// By their place among all frames, with when they were read.
     open: BTreeMap<u64, (Instant, Case)>,
     by_identity: HashMap<Vec<u8>, Vec<u64>>,
+    /// The latest arrivals, each with its place, when it was read, and its ends.
+    flows: VecDeque<(u64, Instant, [Vec<u8>; 2])>,
     frames: u64,
     pub agreed: u64,
     pub disagreements: Vec<Case>,
@@ -45,6 +49,10 @@ pub struct Matcher {
 fn identity(frame: &[u8]) -> Vec<u8> {
     let addresses = || frame[..frame.len().min(12)].to_vec();
     Anatomy::of(frame).map_or_else(addresses, |anatomy| anatomy.identity(frame))
+}
+
+fn ends(frame: &[u8]) -> Option<[Vec<u8>; 2]> {
+    Anatomy::of(frame).map(|anatomy| anatomy.ends(frame))
 }
 
 fn share_an_address(one: &[u8], other: &[u8]) -> bool {
@@ -65,6 +73,10 @@ impl Case {
 impl Matcher {
     pub fn arrived(&mut self, case: Case, now: Instant) {
         self.frames += 1;
+        if self.flows.len() as u64 == 2 * PATIENCE_IN_FRAMES {
+            self.flows.pop_front();
+        }
+        self.flows.extend(ends(&case.frame).map(|ends| (self.frames, now, ends)));
         let alike = self.by_identity.entry(case.identity()).or_default();
         // A tunnel's packet arrives twice: on the port, and on the tunnel.
         let is_repeat = alike.last().is_some_and(|last| {
@@ -120,15 +132,26 @@ impl Matcher {
 
     /// Judges the cases that have waited long enough. Every frame until `read_until` has been told.
     pub fn settle(&mut self, read_until: Instant) {
-        while let Some((&place, (read, case))) = self.open.first_key_value()
-            && (read_until > *read + PATIENCE || self.frames > place + PATIENCE_IN_FRAMES)
+        while let Some((&place, &(read, ref case))) = self.open.first_key_value()
+            && (read_until > read + PATIENCE || self.frames > place + PATIENCE_IN_FRAMES)
         {
             match self.close(&case.identity(), place) {
                 Some(Case { prediction: Prediction::Unknown, .. }) | None => {}
                 Some(Case { prediction: Prediction::Dropped, sent: None, .. }) => self.agreed += 1,
+                Some(Case { prediction: Prediction::Leaves { frame, .. }, sent: None, .. })
+                    if self.was_answered(&frame, place, read) => {}
                 Some(case) => self.disagreements.push(case),
             }
         }
+    }
+
+    /// That may have opened the connection which Linux did not know yet when it dropped `frame`.
+    fn was_answered(&self, frame: &[u8], place: u64, read: Instant) -> bool {
+        let Some([from, to]) = ends(frame) else { return false };
+        let later = self.flows.iter().skip_while(|flow| flow.0 <= place);
+        later
+            .take_while(|flow| flow.1 < read + MEANWHILE)
+            .any(|(.., ends)| ends[0] == to && ends[1] == from)
     }
 
     /// After frames were lost, or the configuration has changed.

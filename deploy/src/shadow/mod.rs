@@ -114,7 +114,9 @@ impl Shadow {
     fn arrived(&mut self, engine: &mut Engine, seen: &Seen, now: Instant) -> Result<()> {
         let Some((frame, packets)) = first_packet(seen) else { return Ok(()) };
         let (ifindex, has_checksum) = (seen.frame.ifindex, seen.has_checksum());
-        let Some(trace) = engine.shadow(ifindex, &frame)? else { return Ok(()) };
+        let Some(trace) = engine.shadow(ifindex, &frame, seen.is_unfinished)? else {
+            return Ok(());
+        };
         if let Some(reason) = trace.reason {
             self.report.slow += packets;
             *self.report.slow_by_reason.entry(reason).or_default() += packets;

@@ -21,7 +21,7 @@ pub struct Seen {
     pub frame: Frame,
     pub is_outgoing: bool,
     /// Its transport checksum is left to a device.
-    is_unfinished: bool,
+    pub is_unfinished: bool,
     /// The payload of each segment, if it stands for several.
     pub segment_size: Option<u16>,
 }

@@ -23,7 +23,9 @@ use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
 use crate::stages::{Custom, Resident, Store};
 use crate::steering::Registry;
-use crate::{Claim, Doing, Error, FastCounts, Graph, Options, Plan, Result, Snapshot, Status};
+use crate::{
+    Claim, Doing, Error, FastCounts, Graph, Options, Plan, Reason, Result, Snapshot, Status,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often to look whether a scan of the routes has ended.
@@ -383,11 +385,23 @@ impl Engine {
     }
 
     /// As [`Engine::trace`], for many frames that have really arrived; it names no rules. `None` if
-    /// that interface would have no program.
-    pub fn shadow(&mut self, ifindex: u32, frame: &[u8]) -> Result<Option<Trace>> {
+    /// that interface would have no program. `is_unfinished` says that its checksum is.
+    pub fn shadow(
+        &mut self,
+        ifindex: u32,
+        frame: &[u8],
+        is_unfinished: bool,
+    ) -> Result<Option<Trace>> {
         let mut ports = self.graph.ports.iter().zip(&self.plan.interfaces);
         let found = ports.find(|(_, plan)| plan.ifindex == ifindex && plan.attach.hook().is_some());
-        found.map(|(port, plan)| self.pipeline.shadow(&self.graph, port, plan, frame)).transpose()
+        let Some((port, plan)) = found else { return Ok(None) };
+        let trace = self.pipeline.shadow(&self.graph, port, plan, frame)?;
+        // A test run has no skb in which the program could see that.
+        if is_unfinished && port.link.is_veth() && plan.attach == Attach::Xdp {
+            let reason = Some(Reason::ChecksumOffload);
+            return Ok(Some(Trace { reason, egress: None, dropped: false, ..trace }));
+        }
+        Ok(Some(trace))
     }
 
     /// It differs once a change may have a packet decided differently.

@@ -91,6 +91,12 @@ impl Engine {
         if is_new { self.sync() } else { Ok(()) }
     }
 
+    /// Ends the one that is under way, if intervals are kept.
+    pub fn end_interval(&mut self) -> Result<()> {
+        self.schedule.next_turn = self.schedule.next_turn.map(|_| Instant::now());
+        self.step_monitor()
+    }
+
     /// Those that have ended since the last call.
     pub fn take_intervals(&mut self) -> Vec<Interval> {
         std::mem::take(&mut self.schedule.closed)

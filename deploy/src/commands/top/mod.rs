@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::rates::Rates;
 use self::screen::Screen;
@@ -29,7 +29,8 @@ pub fn top() -> Result<()> {
     }
     let first = look()?;
     let is_ended = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    // SIGHUP must end it outright: crossterm never returns from reading a terminal that has gone.
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, is_ended.clone())?;
     }
     let outcome = show(&mut ratatui::try_init()?, first, &is_ended);
