@@ -36,7 +36,6 @@ def instructions(shunt):
     return shunt.interfaces()["eth0"]["instructions"]
 
 
-@pytest.mark.guest
 def test_tcpdump_and_wireshark_read_both_frames_and_the_verdict(hooked, tmp_path):
     need("tshark", "tcpdump")
     hooked.configure(DROP)
