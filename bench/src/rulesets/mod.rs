@@ -63,7 +63,7 @@ pub fn masquerade(router: &Namespace) -> Result<()> {
 
 /// Established connections then skip every rule.
 pub fn flowtable(router: &Namespace) -> Result<()> {
-    let script = "table inet offload {
+    let script = "table inet bypass {
         flowtable established { hook ingress priority 0; devices = { in0, out0 }; }
         chain forward {
             type filter hook forward priority 10
