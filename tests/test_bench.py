@@ -64,6 +64,15 @@ def test_interrupted_demo_leaves_no_daemon():
     assert not Path(f"/proc/{daemon}").exists()
 
 
+@pytest.mark.guest
+@pytest.mark.every_guest
+def test_a_flowtable_contends(tmp_path):
+    (outcome,) = measured(tmp_path, "forward router --flows 16 --rounds 1 --milliseconds 300")
+    if "nftables flowtable" not in rows_of(outcome) and "SHUNT_GUEST" not in os.environ:
+        pytest.skip("needs a kernel with flowtables: use --guest 6.12")
+    assert rows_of(outcome)["nftables flowtable"]["mpps"]["median"] > 0
+
+
 def test_every_scenario_is_measured_on_the_fast_path(tmp_path):
     outcomes = measured(tmp_path, f"forward --flows 100 --rules 20 --size imix {BRIEFLY}")
     scenarios = {outcome["scenario"]: rows_of(outcome) for outcome in outcomes}
