@@ -1,11 +1,11 @@
 """The manual's commands run, its settings parse, and its links lead somewhere."""
 
 import re
-import shutil
 
 import pytest
 
 from harness.shunt import BINARY, ROOT
+from harness.tools import need
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # These need a terminal or a client, and have tests of their own.
@@ -33,8 +33,8 @@ def test_commands_run_in_their_order(device, shunt, tmp_path, page):
     for command in commands(page):
         # A file that a page names is the first listing in its language.
         for name, language in re.findall(r"\b(\w+\.(c|p4))\b", command):
-            if language == "p4" and not shutil.which("p4c-ebpf"):
-                pytest.skip("there is no p4c-ebpf on PATH")
+            if language == "p4":
+                need("p4c-ebpf")
             if listings := blocks(page, language):
                 (tmp_path / name).write_text(listings[0])
         if not command.startswith(("run", "doctor")) and not shunt.process:

@@ -20,6 +20,7 @@ from harness.monitor import VICTIM, alerts, command, load, rows, syn, telemetry,
 from harness.programs import bystander
 from harness.shunt import FAST, ROOT, wait_until
 from harness.streams import Paced
+from harness.tools import send
 from harness.twins import Twins
 
 QUICK = "interval = 0.1\n"
@@ -55,11 +56,6 @@ def note(shunt, name):
     dump = shunt.namespace.run(f"bpftool --json map lookup id {app['maps']['notes']} key 0 0 0 0")
     value = bytes(int(byte, 16) for byte in json.loads(dump)["value"])
     return value[:-8], int.from_bytes(value[-8:], sys.byteorder)
-
-
-def send(device, frames, port=0):
-    for frame in frames:
-        device.send(bytes(frame), port)
 
 
 def delivered(device, frames):
