@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::time::{ClockId, clock_gettime};
 use shunt_host::Plan;
-use shunt_host::capture::{Capture, Captured, Fate, Whereabouts};
+use shunt_host::capture::{Capture, Captured, Fate, Frame, Whereabouts};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::pcapng::Pcapng;
@@ -108,58 +108,16 @@ impl Sink {
     /// `boot` is when the monotonic clock began.
     fn write(&mut self, packets: &[Captured], boot: Duration, names: &mut Names) -> io::Result<()> {
         for Captured { time, arrived, fate } in packets {
-            let (time, ingress) = (boot + *time, names.of(arrived.ifindex));
-            let left = if let Fate::Forwarded(left) = fate {
-                Some((names.of(left.ifindex), left))
-            } else {
-                None
+            let ingress = names.of(arrived.ifindex);
+            let left = match fate {
+                Fate::Forwarded(left) => Some((names.of(left.ifindex), left)),
+                _ => None,
             };
-            let (word, reason) = match fate {
-                Fate::Forwarded(_) => ("forwarded", None),
-                Fate::Dropped => ("dropped", None),
-                Fate::Consumed => ("consumed", None),
-                Fate::Served => ("served", None),
-                Fate::Linux(reason) => ("linux", Some(reason)),
-            };
-            let egress = left.as_ref().map(|(name, _)| name);
-            let verdict = match (egress, reason) {
-                (Some(egress), _) => format!("forwarded to {egress}"),
-                (_, Some(reason)) => format!("left to Linux: {reason}"),
-                _ => word.into(),
-            };
+            let packet = Named { time: boot + *time, ingress, arrived, left, fate };
             match self {
-                Self::Pcapng(file) => {
-                    file.write(&ingress, arrived, time, false, &verdict)?;
-                    let comment = format!("forwarded from {ingress}");
-                    left.iter().try_for_each(|(name, frame)| {
-                        file.write(name, frame, time, true, &comment)
-                    })?;
-                }
-                Self::Lines(out, format) if format.json => {
-                    let line = serde_json::json!({
-                        "time": time.as_secs_f64(),
-                        "interface": ingress,
-                        "frame": hex::encode(&arrived.bytes),
-                        "length": arrived.length,
-                        "fate": word,
-                        "reason": reason,
-                        "egress": egress,
-                        "egress_frame": left.as_ref().map(|(_, frame)| hex::encode(&frame.bytes)),
-                    });
-                    writeln!(out, "{}", printable(&json_line(&line)?))?;
-                }
-                Self::Lines(out, _) => {
-                    let (time, what) = (
-                        super::intervals::local(time.as_secs_f64(), "%T%.3f"),
-                        summary(&arrived.bytes),
-                    );
-                    let after =
-                        left.map(|(_, frame)| summary(&frame.bytes)).filter(|after| *after != what);
-                    let after = after.map(|after| format!(" as {after}")).unwrap_or_default();
-                    let line = format!(
-                        "{time} {ingress} {what}, {} bytes: {verdict}{after}",
-                        arrived.length
-                    );
+                Self::Pcapng(file) => packet.save(file)?,
+                Self::Lines(out, format) => {
+                    let line = if format.json { packet.json()? } else { packet.describe() };
                     writeln!(out, "{}", printable(&line))?;
                 }
             }
@@ -168,5 +126,63 @@ impl Sink {
             Self::Lines(out, _) => out.flush(),
             Self::Pcapng(file) => file.flush(),
         }
+    }
+}
+
+/// A packet with its time since 1970, and the names of its interfaces.
+struct Named<'a> {
+    time: Duration,
+    ingress: String,
+    arrived: &'a Frame,
+    left: Option<(String, &'a Frame)>,
+    fate: &'a Fate,
+}
+
+impl Named<'_> {
+    fn word(&self) -> &'static str {
+        match self.fate {
+            Fate::Forwarded(_) => "forwarded",
+            Fate::Dropped => "dropped",
+            Fate::Consumed => "consumed",
+            Fate::Served => "served",
+            Fate::Linux(_) => "linux",
+        }
+    }
+
+    fn verdict(&self) -> String {
+        match (&self.left, self.fate) {
+            (Some((egress, _)), _) => format!("forwarded to {egress}"),
+            (_, Fate::Linux(reason)) => format!("left to Linux: {reason}"),
+            _ => self.word().into(),
+        }
+    }
+
+    fn save(&self, file: &mut Pcapng<impl Write>) -> io::Result<()> {
+        file.write(&self.ingress, self.arrived, self.time, false, &self.verdict())?;
+        let Some((egress, frame)) = &self.left else { return Ok(()) };
+        file.write(egress, frame, self.time, true, &format!("forwarded from {}", self.ingress))
+    }
+
+    fn json(&self) -> serde_json::Result<String> {
+        let reason = if let Fate::Linux(reason) = self.fate { Some(reason) } else { None };
+        json_line(&serde_json::json!({
+            "time": self.time.as_secs_f64(),
+            "interface": self.ingress,
+            "frame": hex::encode(&self.arrived.bytes),
+            "length": self.arrived.length,
+            "fate": self.word(),
+            "reason": reason,
+            "egress": self.left.as_ref().map(|(name, _)| name),
+            "egress_frame": self.left.as_ref().map(|(_, frame)| hex::encode(&frame.bytes)),
+        }))
+    }
+
+    fn describe(&self) -> String {
+        let Self { ingress, arrived: Frame { bytes, length, .. }, .. } = self;
+        let time = super::intervals::local(self.time.as_secs_f64(), "%T%.3f");
+        let (what, verdict) = (summary(bytes), self.verdict());
+        let after = self.left.as_ref().map(|(_, frame)| summary(&frame.bytes));
+        let after = after.filter(|after| *after != what).map(|after| format!(" as {after}"));
+        format!("{time} {ingress} {what}, {length} bytes: {verdict}{}", after.unwrap_or_default())
     }
 }
