@@ -1,6 +1,8 @@
 """`shunt serve` takes its own ports, leaves the rest to Linux, and follows its configuration."""
 
+import contextlib
 import itertools
+import os
 import signal
 import socket
 
@@ -173,6 +175,22 @@ def test_connections_outlast_a_change(site, change):
         four.fetch(65_537)
         six.fetch(65_537)
         site.fetch()
+
+
+@pytest.mark.parametrize("has_daemon", [False, True])
+def test_linux_resets_nothing_before_the_server_has_heard_of_a_new_address(has_daemon):
+    with Site() as site, contextlib.closing(Shunt(site.host)) as shunt:
+        if has_daemon:
+            shunt.start()
+        with site.serving() as server, site.connect(FOUR) as four:
+            four.fetch()
+            server.process.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
+            new_own_address(site)
+            assert site.pings(FOUR)
+            four.ask(3000)
+            server.process.send_signal(signal.SIGCONT)
+            four.expect(3000)
 
 
 def test_an_address_is_served_only_while_the_host_has_it():

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nic/bpf/parse.h"
+#include "host/bpf/kernel.h"
 #include "host/bpf/port.h"
 
 struct {
@@ -85,6 +86,18 @@ static __always_inline enum claim claim_of_packet(const struct claims *known, __
 	return READ_ONCE(known->filtered) & address ? CLAIM_FILTERED : CLAIM_NONE;
 }
 
+/* For the moments after a change of address, in which Linux would reset the connection. */
+static __always_inline bool is_newly_addressed(struct xdp_md *ctx, const void *frame)
+{
+	const unsigned char *own;
+
+	if (!KNOB(KNOB_KERNEL_CASTS))
+		return false;
+	own = ((struct xdp_buff *)bpf_cast_to_kern_ctx(ctx))->rxq->dev->dev_addr;
+	return cast_kernel_word(own) == *(const __u32 *)frame &&
+	       *(const __u16 *)(frame + 4) == cast_kernel_word(own + 2) >> 16;
+}
+
 /* It reads the frame itself, which the middlebox may have changed since the parse stage. */
 static __always_inline enum claim claim_of(struct xdp_md *ctx)
 {
@@ -95,7 +108,9 @@ static __always_inline enum claim claim_of(struct xdp_md *ctx)
 	const void *end = frame_end(ctx);
 	__u64 address;
 
-	if (!known || (const void *)(four + 1) > end || !port_is_addressed(&known->port, eth))
+	if (!known || (const void *)(four + 1) > end)
+		return CLAIM_NONE;
+	if (unlikely(!port_is_addressed(&known->port, eth)) && !is_newly_addressed(ctx, eth))
 		return CLAIM_NONE;
 	if (eth->h_proto == bpf_htons(ETH_P_IP) && four->version == 4) {
 		/* A first fragment counts, since Linux would answer the whole with a reset. */

@@ -110,6 +110,7 @@ struct net_device {
 	possible_net_t nd_net;
 	struct in_device *ip_ptr;
 	struct inet6_dev *ip6_ptr;
+	const unsigned char *dev_addr;
 	void *dsa_ptr;
 	void *tcx_ingress;
 	void *tcx_egress;

@@ -146,8 +146,11 @@ class Connection(contextlib.AbstractContextManager):
         assert status == 200, status
         assert body == content(size), f"{len(body)} of {size} bytes arrived, or damaged ones"
 
-    def fetch(self, size=3000):
+    def ask(self, size):
         self.socket.sendall(request(file(size)))
+
+    def fetch(self, size=3000):
+        self.ask(size)
         self.expect(size)
 
 
