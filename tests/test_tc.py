@@ -11,7 +11,7 @@ from harness.packets import v4, v6
 from harness.programs import bystander, drop_through_tcx
 from harness.shunt import FAST
 from harness.switch import across, make_bridge, outward
-from test_sockets import DATA, SERVERS, transfer
+from harness.transfers import DATA, SERVERS, transfer
 
 BOTH = [v4(), v6()]
 
@@ -61,7 +61,9 @@ def test_the_egress_qdisc_gets_the_priority_and_the_mark(tc_twins):
     tc_twins.configure(
         "tc qdisc add dev eth1 root handle 1: htb default 1",
         *classes,
-        "tc filter add dev eth1 parent 1: protocol all u32 match u32 0 0 flowid 1:2",
+        # Only UDP, since the router sends multicast reports of its own.
+        "tc filter add dev eth1 parent 1: protocol ip u32 match ip protocol 17 0xff flowid 1:2",
+        "tc filter add dev eth1 parent 1: protocol ipv6 u32 match ip6 protocol 17 0xff flowid 1:2",
     )
     assert tc_twins.expect(BOTH, FAST).ports() == [1, 1]
     assert "2 pkt" in tc_twins.accelerated.router.run("tc -s class show dev eth1 classid 1:2")
