@@ -34,6 +34,9 @@
 	p4_changes = surplus;                                                                      \
 	p4_offset = 0
 
+/* Puts the fields into memory at their own sizes, where clang would spill each into eight bytes. */
+#define P4_PACK(headers) asm volatile("" : : "r"(&headers) : "memory")
+
 /* Sets a header's bytes aside, which takes far less stack than its fields would. */
 #define P4_KEEP(kept, start, bytes)                                                                \
 	u8 kept[bytes] __attribute__((aligned(4))) = {};                                           \

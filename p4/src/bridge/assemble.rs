@@ -59,6 +59,11 @@ pub fn assemble(
         true => ("SHUNT_SOCKETS(sockets);\n", "P4_TO_SOCKET(sockets);\n"),
         false => ("", ""),
     };
+    let start = match ending.contains("P4_RESIZE") {
+        true => format!("accept:\nP4_PACK({});\n", program.headers()),
+        false => "accept:\n".into(),
+    };
+    let control = control.replacen("accept:\n", &start, 1);
     let code = arithmetic::mend(&format!("{states}{control}"), &output.lowered)?;
     let code = validate_literals(code, program);
     let c = format!(
