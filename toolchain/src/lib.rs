@@ -47,14 +47,14 @@ pub fn link(object: &Path, firmware: &[u8], name: &str) -> Result<()> {
     Ok(linker.link()?)
 }
 
-/// Writes the types and constants of `header` to `abi.rs` in `OUT_DIR`.
+/// Writes the types and constants of `header`, and of the folder of its name, to `abi.rs` in `OUT_DIR`.
 ///
 /// Every struct derives `Pod`, so one with implicit padding does not compile.
 pub fn generate_abi(header: &str) -> Result<()> {
     bindgen::builder()
         .header(header)
         .clang_arg(format!("-I{}", workspace().display()))
-        .allowlist_file(format!(".*{header}"))
+        .allowlist_file(format!(".*{}(/.*)?\\.h", header.trim_end_matches(".h")))
         .prepend_enum_name(false)
         .derive_partialeq(true)
         .derive_eq(true)
