@@ -42,6 +42,8 @@ TOGGLES = [
     (f"{BINARY} rule add udp-dport 9 drop", f"{BINARY} rule flush"),
     (f"{BINARY} rule enable eth0", f"{BINARY} rule disable eth0"),
 ]
+# For so long the daemon keeps a program that is on no hook.
+SPARE_SECONDS = 5
 MISHAPS = ["kill", "restart", "freeze", "reload", "upgrade"]
 
 
@@ -145,14 +147,19 @@ def holdings(shunt):
 
 def test_the_daemon_does_not_grow(device, shunt, changes):
     churn = Churn(device, shunt, "xdp", 1)
+    # Some maps are made at their first use.
+    for index in range(len(TOGGLES)):
+        churn.toggle(index)
+        shunt.run("sync")
 
-    def after(count):
-        churn.change(count)
+    def at_rest():
         churn.undo()
-        time.sleep(1.5)
+        time.sleep(SPARE_SECONDS + 2)
         return holdings(shunt)
 
-    early, late = after(150), after(changes)
+    early = at_rest()
+    churn.change(changes)
+    late = at_rest()
     print(f"{early}, and after {changes} changes {late}")
     assert late.pop("kilobytes") < early.pop("kilobytes") + 16_384
     assert {name: count for name, count in late.items() if count > early[name]} == {}

@@ -8,7 +8,7 @@ use shunt_monitor::{Counters, Interval, Moment, Monitor, Settings, abi};
 use shunt_nic::Secrets;
 
 use crate::Result;
-use crate::deploy::{Programs, Variant};
+use crate::deploy::{Programs, Variant, Workshop};
 use crate::error::Doing;
 use crate::graph::Monitoring;
 use crate::probe::Kernel;
@@ -49,9 +49,13 @@ impl Replay {
         let mut one = CpuSet::new();
         one.set(sched_getcpu());
         sched_setaffinity(None, &one).doing("stay on one CPU")?;
-        let mut programs =
-            Programs::new(&kernel, &Zeroable::zeroed(), secrets, &Default::default())?;
-        let mut monitor = Monitor::open(&programs.maps, kernel.cpus, &secrets)?;
+        let mut programs = Programs::new(Workshop::new(
+            &kernel,
+            &Zeroable::zeroed(),
+            secrets,
+            &Default::default(),
+        )?)?;
+        let mut monitor = Monitor::open(&programs.workshop.maps, kernel.cpus, &secrets)?;
         monitor.apply(Settings { enabled: true, ..settings }, |linkage| programs.link(linkage))?;
         let Monitoring { telemetry, linkage, .. } =
             Monitoring::of(monitor.settings(), programs.linkages);
@@ -62,7 +66,7 @@ impl Replay {
             return Err(shunt_monitor::Error::Refused(refusal).into());
         }
         Ok(Self {
-            replayed: programs.maps.shared("replayed")?,
+            replayed: programs.workshop.maps.shared("replayed")?,
             interval: (monitor.settings().interval * 1e9).round() as u64,
             programs,
             variant,
@@ -141,7 +145,7 @@ impl Replay {
 
     fn counters(&self) -> Result<Counters> {
         let mut counters = Counters::default();
-        counters.add_host(&self.programs.maps)?;
+        counters.add_host(&self.programs.workshop.maps)?;
         Ok(counters)
     }
 }

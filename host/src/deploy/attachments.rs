@@ -87,7 +87,7 @@ impl Attachments {
             stepped |= self.apply_one(graph, port, plan, programs)?;
         }
         if !stepped {
-            self.cards.keep_only_attached(graph, &programs.shelf);
+            self.cards.keep_only_attached(graph, &programs.workshop.shelf);
             self.sharing.keep_only(&links().collect::<Vec<_>>());
         }
         Ok(stepped)
@@ -191,12 +191,14 @@ impl Attachments {
         let (active, variant) = (wanted.is_some(), wanted.unwrap_or_default());
         let variant =
             Variant { strips_former: variant.strips_former || on_card.is_some(), ..variant };
-        if let Some(step) = self.sharing.step(link, active.then_some(variant), programs)? {
+        if let Some(step) =
+            self.sharing.step(link, active.then_some(variant), &programs.workshop)?
+        {
             return Ok(step);
         }
         let firmware = plan.firmware.filter(|_| active && plan.on_card);
         let for_card = match firmware
-            .map(|firmware| self.cards.get(ifindex, firmware, programs))
+            .map(|firmware| self.cards.get(ifindex, firmware, &programs.workshop))
             .transpose()
         {
             Ok(program) => program,
@@ -205,7 +207,7 @@ impl Attachments {
 
         if active && on_host != Some(programs.get(variant)?.id) {
             if let Some((predecessor, _)) = on_host.zip(on_card)
-                && !programs.inherit_prefixes(predecessor)?
+                && !programs.prefixes.inherit(predecessor)?
             {
                 return empty_card();
             }

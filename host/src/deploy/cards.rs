@@ -10,8 +10,8 @@ use shunt_nic::{Firmware, Profile};
 
 use super::blocklist::{Blocked, Blocklist};
 use super::custom::{Copies, Shelf, StageCounts};
-use super::programs::Programs;
 use super::variant::Entry;
+use super::workshop::Workshop;
 use crate::placement::{Place, Stage};
 use crate::stages::Custom;
 use crate::{Graph, Plan};
@@ -50,16 +50,16 @@ impl Cards {
         &mut self,
         ifindex: u32,
         (firmware, profile): (Firmware, &Profile),
-        programs: &Programs,
+        workshop: &Workshop,
     ) -> Result<&Program, String> {
         let known =
             self.loaded.iter().position(|(at, card)| (*at, card.firmware) == (ifindex, firmware));
         let index = known.unwrap_or(self.loaded.len());
         if known.is_none() {
-            let object = programs.shelf.link(shunt_nic::OBJECT, Entry::Front, firmware.custom);
+            let object = workshop.shelf.link(shunt_nic::OBJECT, Entry::Front, firmware.custom);
             let object = object.map_err(|error| error.to_string())?;
             let Loaded { programs: [program], maps } =
-                firmware.load(&object, programs.secrets(), profile, ifindex)?;
+                firmware.load(&object, workshop.secrets(), profile, ifindex)?;
             let mut selections =
                 Selections::open(&maps, SELECTION_MAP).ok().filter(|_| firmware.tables != [0; _]);
             if let Some(selections) = &mut selections {
@@ -71,7 +71,7 @@ impl Cards {
             }
             let (counters, blocklist) = (CardCounters::open(&maps), Blocklist::open(&maps));
             let mut copies = Copies::new(firmware.custom, maps);
-            copies.follow(&programs.shelf, |_| true).map_err(|error| error.to_string())?;
+            copies.follow(&workshop.shelf, |_| true).map_err(|error| error.to_string())?;
             let card = Card { firmware, program, counters, blocklist, selections, rules, copies };
             self.loaded.push((ifindex, card));
         }

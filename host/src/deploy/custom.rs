@@ -49,13 +49,9 @@ impl Shelf {
         Ok(shunt_nic::link_stages(&[base, context], objects)?.into())
     }
 
-    /// Spares the calls to a small stage that is alone.
     pub fn add_to(&self, knobs: Knobs, variant: Variant) -> Knobs {
-        let first =
-            self.stages(variant.custom).next().filter(|_| variant.custom.slots().count() == 1);
-        let leaf = first.and_then(|(stage, _)| stage.leaf.clone());
-        let is_called = leaf.is_none() && !variant.custom.is_empty();
-        let knobs = if is_called { knobs.with(abi::KNOB_SHORTCUT_FIRST, false) } else { knobs };
+        let inlined = self.stages(variant.custom).next().filter(|_| variant.inlines_stage);
+        let leaf = inlined.and_then(|(stage, _)| stage.leaf.clone());
         let reads_hash = leaf.as_ref().is_some_and(|leaf| leaf.uses(HEADERS_REGISTER));
         knobs
             .with(abi::KNOB_GAP_READS_HASH, reads_hash)

@@ -11,6 +11,7 @@ mod mirrors;
 mod pipeline;
 mod port_record;
 mod ports;
+mod prefixes;
 mod programs;
 pub(crate) mod rules;
 mod sharing;
@@ -18,6 +19,7 @@ mod tap;
 mod tc;
 mod trace;
 mod variant;
+mod workshop;
 pub(crate) mod xdp;
 
 pub use leftovers::{leftovers, remove_leftovers};
@@ -25,6 +27,7 @@ pub use pipeline::Pipeline;
 pub use programs::Programs;
 pub use trace::Trace;
 pub use variant::Variant;
+pub use workshop::Workshop;
 
 /// The programs' names in the kernel, by which a later shunt knows them. On XDP: one that only
 /// routes, one that also filters, one that follows stacks, one that only takes prefixes off, and

@@ -23,6 +23,7 @@ use super::programs::Programs;
 use super::rules::RuleImage;
 use super::trace::{DryRun, DryRuns, Trace};
 use super::variant::{Entry, Variant};
+use super::workshop::Workshop;
 use crate::capture::Whereabouts;
 use crate::error::Doing;
 use crate::graph::{Monitoring, Port, Wildcards};
@@ -59,23 +60,24 @@ impl Pipeline {
         getrandom(bytemuck::bytes_of_mut(&mut secrets), GetRandomFlags::empty())
             .doing("get random numbers")?;
         secrets.hash_key = options.hash_key.unwrap_or(secrets.hash_key);
-        let programs = Programs::new(kernel, survey, secrets, options)?;
+        let programs = Programs::new(Workshop::new(kernel, survey, secrets, options)?)?;
+        let maps = &programs.workshop.maps;
         let mut attachments = Attachments::default();
         attachments.may_use_tc = options.hook == Hook::Auto;
         attachments.cards.emulated_blocklist =
-            Blocklist::open(&programs.maps).filter(|_| emulates && options.offload_drops);
-        attachments.cards.emulated_rules = NicTable::open(&programs.maps).filter(|_| emulates);
+            Blocklist::open(maps).filter(|_| emulates && options.offload_drops);
+        attachments.cards.emulated_rules = NicTable::open(maps).filter(|_| emulates);
         Ok(Self {
-            ports: PortTable::open(&programs.maps)?,
-            routes: RouteMirror::open(&programs.maps)?,
-            neighbours: NeighbourMirror::open(&programs.maps)?,
-            fdb: FdbMirror::open(&programs.maps)?,
-            rules: RuleImage::open(&programs.maps, kernel.cpus)?,
-            connections: Connections::open(&programs.maps)?,
-            monitor: Monitor::open(&programs.maps, kernel.cpus, &secrets)?,
+            ports: PortTable::open(maps)?,
+            routes: RouteMirror::open(maps)?,
+            neighbours: NeighbourMirror::open(maps)?,
+            fdb: FdbMirror::open(maps)?,
+            rules: RuleImage::open(maps, kernel.cpus)?,
+            connections: Connections::open(maps)?,
+            monitor: Monitor::open(maps, kernel.cpus, &secrets)?,
             mirrors: Mirrors::default(),
             shadows: DryRuns::new(),
-            control: programs.maps.shared(CONTROL_MAP)?,
+            control: maps.shared(CONTROL_MAP)?,
             attachments,
             hz: kernel.hz,
             programs,
@@ -168,9 +170,23 @@ impl Pipeline {
         self.attachments.apply(graph, plan, &mut self.programs, &self.ports)
     }
 
+    /// Frees the programs that no port needs.
+    pub fn forget_spares(&mut self, graph: &Graph, plan: &Plan) {
+        let own = |Port { link, .. }: &Port| {
+            Vec::from_iter(
+                link.own_programs()[0].into_iter().chain(link.tc.own().map(|(id, _)| id)),
+            )
+        };
+        self.programs.forget_spares(&Vec::from_iter(graph.ports.iter().flat_map(own)));
+        self.shadows.retain(|kept, _| {
+            let mut ports = graph.ports.iter().zip(&plan.interfaces);
+            ports.any(|(port, plan)| Variant::shadow(graph, port, plan) == *kept)
+        });
+    }
+
     /// For the programs that are loaded from now on.
     pub fn use_middlebox(&mut self, maps: &Maps) -> Result<()> {
-        Ok(self.programs.maps.adopt(maps, str::to_owned)?)
+        Ok(self.programs.workshop.maps.adopt(maps, str::to_owned)?)
     }
 
     pub fn follow_servers(&mut self, servers: &mut BTreeMap<u32, Registration>) {
@@ -197,11 +213,11 @@ impl Pipeline {
     }
 
     pub fn copy_to_cards(&mut self, wanted: impl Fn(&Custom) -> bool) -> Result<()> {
-        self.attachments.cards.follow_stages(&self.programs.shelf, wanted)
+        self.attachments.cards.follow_stages(&self.programs.workshop.shelf, wanted)
     }
 
     pub fn stage_counts_of_cards(&mut self) -> &StageCounts {
-        self.attachments.cards.stage_counts(&self.programs.shelf)
+        self.attachments.cards.stage_counts(&self.programs.workshop.shelf)
     }
 
     pub fn cards(&mut self) -> &mut Cards {
@@ -209,7 +225,7 @@ impl Pipeline {
     }
 
     pub fn prefix_tag(&self) -> u32 {
-        self.programs.secrets().tag
+        self.programs.workshop.secrets().tag
     }
 
     pub fn card_refusals(&self) -> &Refusals {
@@ -223,7 +239,7 @@ impl Pipeline {
 
     pub fn counters(&mut self) -> Result<Counters> {
         let mut total = self.collect_from_cards();
-        total.add_host(&self.programs.maps)?;
+        total.add_host(&self.programs.workshop.maps)?;
         Ok(total)
     }
 
@@ -304,7 +320,7 @@ impl Pipeline {
         middlebox: &Middlebox,
         frame: &[u8],
     ) -> Result<Trace> {
-        let dry_run = DryRun::new(self.programs.dry_run(Variant::of(graph, port, plan))?)?;
+        let dry_run = DryRun::new(self.programs.workshop.dry_run(Variant::of(graph, port, plan))?)?;
         let trace = dry_run.run(graph, &self.ports, plan.ifindex, frame)?;
         let maps = &dry_run.loaded.maps;
         Ok(Trace { rules: self.rules.rulings(maps)?, middlebox: middlebox.traced(maps)?, ..trace })
@@ -318,9 +334,9 @@ impl Pipeline {
         plan: &InterfacePlan,
         frame: &[u8],
     ) -> Result<Trace> {
-        let variant = Variant { is_shadow: true, ..Variant::of(graph, port, plan) };
+        let variant = Variant::shadow(graph, port, plan);
         if !self.shadows.contains_key(&variant) {
-            self.shadows.insert(variant, DryRun::new(self.programs.dry_run(variant)?)?);
+            self.shadows.insert(variant, DryRun::new(self.programs.workshop.dry_run(variant)?)?);
         }
         self.shadows[&variant].run(graph, &self.ports, plan.ifindex, frame)
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use shunt_loader::Program;
 
 use super::attachments::Step;
-use super::programs::Programs;
 use super::variant::Variant;
+use super::workshop::Workshop;
 use crate::snapshot::Link;
 use crate::{Result, dispatcher};
 
@@ -40,7 +40,7 @@ impl Sharing {
         &mut self,
         link: &Link,
         wanted: Option<Variant>,
-        programs: &Programs,
+        workshop: &Workshop,
     ) -> Result<Option<Step>> {
         // Others' programs would see a prefix, and two of ours would rewrite a packet twice.
         let wanted = wanted.filter(|variant| {
@@ -62,7 +62,7 @@ impl Sharing {
 
         // The new program joins before the old one leaves, so that no packet meets neither.
         if let Some(variant) = wanted.filter(|_| current.is_none()) {
-            match dispatcher::join(link.ifindex, programs.open(variant)?, variant.program_name()) {
+            match dispatcher::join(link.ifindex, workshop.open(variant)?, variant.program_name()) {
                 Ok(id) => _ = self.joined.insert(link.ifindex, (variant, Program::from_id(id)?)),
                 Err(error) if has_dispatcher => return Ok(Some(Step::DriverRefused(error))),
                 // Attaching alone either works, or gives the driver's own words.

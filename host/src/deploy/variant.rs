@@ -60,6 +60,8 @@ pub struct Variant {
     pub custom_at: [u8; 3],
     /// So many of the first have counted the packet on the NIC, and run again for their verdict.
     pub repeats: usize,
+    /// The only custom stage is small enough to be copied in, which spares the calls.
+    pub inlines_stage: bool,
 }
 
 impl Variant {
@@ -81,6 +83,7 @@ impl Variant {
         let stages = Self {
             custom: custom().map(|stage| stage.slot).collect(),
             custom_at,
+            inlines_stage: custom().count() == 1 && custom().all(|stage| stage.leaf.is_some()),
             // Also while the stage is held, so that a hold comes and goes without a new program.
             routes: PerFamily::from_fn(|family| has(Stage::route(family))),
             filters: has(Stage::Filter),
@@ -114,6 +117,10 @@ impl Variant {
             Entry::Router
         };
         Self { entry, firmware, emulated, strips_former, veth: port.link.is_veth(), ..stages }
+    }
+
+    pub fn shadow(graph: &Graph, port: &Port, plan: &InterfacePlan) -> Self {
+        Self { is_shadow: true, ..Self::of(graph, port, plan) }
     }
 
     /// The program on XDP for a port that forwards on TC.
@@ -164,7 +171,8 @@ impl Variant {
     fn has_forerunners(self) -> bool {
         let prefix = self.firmware.is_some() || self.strips_former;
         let monitor = self.telemetry.is_some() || self.is_mirror || self.replays;
-        prefix || monitor || self.middlebox || self.server != 0
+        let calls_stage = !self.custom.is_empty() && !self.inlines_stage;
+        prefix || monitor || calls_stage || self.middlebox || self.server != 0
     }
 
     pub fn knobs(self, constants: &Constants) -> Knobs {

@@ -1,6 +1,8 @@
 //! Keeps the deployment in step with the kernel.
 
 mod capture;
+mod foresight;
+mod inquiries;
 mod middlebox;
 mod monitor;
 mod servers;
@@ -15,17 +17,17 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use shunt_middlebox::{Machine, Middlebox};
 
+pub(crate) use self::foresight::read_once;
+pub use self::foresight::{plan, read_configuration};
 pub use self::middlebox::RuleSummary;
-use crate::deploy::{Pipeline, Trace};
+use crate::deploy::Pipeline;
 use crate::graph::{Monitoring, Wishes};
 use crate::introspect::{Depth, Watcher};
 use crate::placement::{Attach, InterfacePlan, Offload};
 use crate::probe::Kernel;
 use crate::stages::{Custom, Resident, Store};
 use crate::steering::Registry;
-use crate::{
-    Claim, Doing, Error, FastCounts, Graph, Options, Plan, Reason, Result, Snapshot, Status,
-};
+use crate::{Claim, Doing, Error, Graph, Options, Plan, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often to look whether a scan of the routes has ended.
@@ -36,26 +38,6 @@ const MAX_ROUNDS: usize = 12;
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Why a bridge or a VLAN device has no program.
 const BELOW: &str = "its frames come in by the ports below it";
-
-/// All that bears on forwarding in the caller's network namespace.
-pub fn read_configuration() -> Result<Snapshot> {
-    Ok(read_once(&Kernel::probe()?)?.snapshot.clone())
-}
-
-/// The plan for the configuration as it stands. Changes nothing.
-pub fn plan(options: &Options) -> Result<Plan> {
-    let kernel = Kernel::probe()?;
-    let snapshot = &read_once(&kernel)?.snapshot;
-    let book = new_middlebox(&kernel, options).foresee(&middlebox::links(snapshot, options))?;
-    let middlebox =
-        middlebox::policing(&book, &middlebox::nic_rules(&book, snapshot, options), options);
-    let servers = servers::wished(&Registry::open()?.read(), snapshot, options);
-    let staging = stages::foresee(options)?;
-    let wishes = Wishes { middlebox, servers, staging, ..wishes(options) };
-    let graph = Graph::rebuild(snapshot, None, &wishes);
-    options.check(&graph)?;
-    Ok(Plan::build(&graph, options, &Default::default()))
-}
 
 fn new_middlebox(kernel: &Kernel, options: &Options) -> Middlebox {
     let machine = Machine { hz: kernel.hz, cpus: kernel.cpus };
@@ -70,13 +52,6 @@ fn wishes(options: &Options) -> Wishes {
         monitoring: monitoring.unwrap_or_default(),
         ..Default::default()
     }
-}
-
-pub(crate) fn read_once(kernel: &Kernel) -> Result<Watcher> {
-    let mut watcher = Watcher::open(kernel)?;
-    watcher.wait_for_scan();
-    watcher.refresh(Depth::Poll)?;
-    Ok(watcher)
 }
 
 /// Dropping an engine ends its lease, and leaves its programs attached.
@@ -243,6 +218,7 @@ impl Engine {
             self.next_tidying = Instant::now() + TIDY_INTERVAL;
             self.pipeline.collect_from_cards();
             self.pipeline.rules.free_former()?;
+            self.pipeline.forget_spares(&self.graph, &self.plan);
             self.middlebox.sweep()?;
             // Anyone may write the maps of a stage in C. A card that does not answer is about to go.
             drop(self.pipeline.copy_to_cards(|stage| stage.schema.is_none()));
@@ -280,7 +256,10 @@ impl Engine {
                     if self.watcher.is_scanning() { forced_rounds.max(1) - 1 } else { 0 };
             }
         }
-        Err(Error::remediable("the configuration keeps changing", "sync again once it rests"))
+        Err(Error::remediable(
+            format!("shunt has not caught up with the configuration in {} s", SYNC_LIMIT.as_secs()),
+            "sync again once it has stopped changing",
+        ))
     }
 
     /// Returns whether nothing was left to do.
@@ -346,67 +325,6 @@ impl Engine {
             self.answer_servers();
         }
         Ok(refresh.caught_up && !self.unsettled)
-    }
-
-    pub fn status(&mut self) -> Result<Status> {
-        Ok(Status {
-            interfaces: self.pipeline.interface_statuses(&self.graph, &self.plan)?,
-            counters: self.pipeline.counters()?,
-            flows: self.pipeline.monitor.flows()?,
-            netlink_overruns: self.watcher.overruns,
-            route_scans: self.watcher.route_scans(),
-            slow_rules: self.pipeline.rules.slow_rules(),
-        })
-    }
-
-    /// What the fast path has added to the rules' counters.
-    pub fn fast_counts(&mut self) -> FastCounts {
-        self.pipeline.rule_counts()
-    }
-
-    /// The way through the real program of the frame that `make_frame` builds, from the address
-    /// that `interface` routes for and that of a station behind it. Nothing is sent or counted.
-    pub fn trace(
-        &mut self,
-        interface: &str,
-        make_frame: impl FnOnce([u8; 6], Option<[u8; 6]>) -> Vec<u8>,
-    ) -> Result<Trace> {
-        self.catch_up(Depth::Poll)?;
-        let index = self.graph.position(interface)?;
-        let (port, plan) = (&self.graph.ports[index], &self.plan.interfaces[index]);
-        if !plan.attach.has_stages() {
-            return Err(cannot_accelerate(plan));
-        }
-        // A bridge passes up only what is for itself, and from a station that it knows.
-        let bridge = self.watcher.snapshot.bridge_of(&port.link).map(|(bridge, _)| bridge);
-        let receiver = bridge.unwrap_or(&port.link).mac.unwrap_or_default();
-        let sender = self.pipeline.fdb.any_station_behind(port.link.ifindex);
-        self.pipeline.trace(&self.graph, port, plan, &self.middlebox, &make_frame(receiver, sender))
-    }
-
-    /// As [`Engine::trace`], for many frames that have really arrived; it names no rules. `None` if
-    /// that interface would have no program. `is_unfinished` says that its checksum is.
-    pub fn shadow(
-        &mut self,
-        ifindex: u32,
-        frame: &[u8],
-        is_unfinished: bool,
-    ) -> Result<Option<Trace>> {
-        let mut ports = self.graph.ports.iter().zip(&self.plan.interfaces);
-        let found = ports.find(|(_, plan)| plan.ifindex == ifindex && plan.attach.hook().is_some());
-        let Some((port, plan)) = found else { return Ok(None) };
-        let trace = self.pipeline.shadow(&self.graph, port, plan, frame)?;
-        // A test run has no skb in which the program could see that.
-        if is_unfinished && port.link.is_veth() && plan.attach == Attach::Xdp {
-            let reason = Some(Reason::ChecksumOffload);
-            return Ok(Some(Trace { reason, egress: None, dropped: false, ..trace }));
-        }
-        Ok(Some(trace))
-    }
-
-    /// It differs once a change may have a packet decided differently.
-    pub fn epoch(&self) -> [u32; 2] {
-        self.pipeline.epoch()
     }
 }
 
