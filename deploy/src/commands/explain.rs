@@ -5,7 +5,7 @@ use serde::Serialize;
 use shunt_host::firewall::Ruling;
 use shunt_host::graph::Obstacle;
 use shunt_host::placement::{Attach, Hook};
-use shunt_host::{Engine, Options, Plan, Reason, SlowRule, Status, Trace, runtime};
+use shunt_host::{Engine, Options, Plan, Reason, SlowRule, Trace, runtime};
 
 use crate::cli::Format;
 use crate::control::{Client, Request};
@@ -64,7 +64,7 @@ impl Explanation {
             return Ok(Self { daemon: false, obstacles, slow_by_reason, slow_rules: Vec::new() });
         };
         let obstacles = locate(client.call(Request::Plan)?);
-        let status: Status = super::daemon()?.call(Request::Status)?;
+        let status = super::overview(false)?.status;
         for (reason, packets) in status.interfaces.into_iter().flat_map(|i| i.slow_by_reason) {
             *slow_by_reason.entry(reason).or_default() += packets;
         }

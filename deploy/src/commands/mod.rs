@@ -38,7 +38,7 @@ pub use stop::stop;
 pub use top::top;
 
 use crate::cli::Format;
-use crate::control::{Client, Request};
+use crate::control::{Client, Overview, Request};
 use crate::output::{print, report};
 
 pub fn sync(format: Format) -> Result<()> {
@@ -52,7 +52,7 @@ pub fn reload(format: Format) -> Result<()> {
 }
 
 pub fn metrics() -> Result<()> {
-    print(&crate::metrics::text(&daemon()?.call(Request::Overview { watches: false })?))
+    print(&crate::metrics::text(&overview(false)?))
 }
 
 fn daemon() -> Result<Client> {
@@ -71,4 +71,8 @@ fn daemon() -> Result<Client> {
             "shunt run to take them over, or shunt stop to remove them",
         )),
     }
+}
+
+fn overview(watches: bool) -> Result<Overview> {
+    daemon()?.call(Request::Overview { watches })
 }

@@ -3,7 +3,7 @@ use serde::Serialize;
 use shunt_host::{InterfaceStatus, Status};
 
 use crate::cli::Format;
-use crate::control::{Overview, Request};
+use crate::control::Overview;
 use crate::output::{grouped, report, table};
 use crate::shadow;
 
@@ -15,8 +15,7 @@ struct Standing {
 }
 
 pub fn status(format: Format) -> Result<()> {
-    let Overview { status, shadow, .. } =
-        super::daemon()?.call(Request::Overview { watches: false })?;
+    let Overview { status, shadow, .. } = super::overview(false)?;
     report(format, &Standing { status, shadow }, |Standing { status, shadow }| {
         shadow.as_ref().map_or_else(|| describe(status), shadow::Report::describe)
     })

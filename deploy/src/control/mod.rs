@@ -29,7 +29,6 @@ const VERSION: u32 = 1;
 #[serde(rename_all = "lowercase")]
 pub enum Request {
     Sync,
-    Status,
     /// One that `watches` keeps the default policies in force.
     Overview {
         watches: bool,

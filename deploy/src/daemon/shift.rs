@@ -100,7 +100,6 @@ impl Shift {
                 Err(error) => drop(call.reply::<()>(Err(format!("{error:#}")))),
             },
             Request::Sync => drop(call.reply(engine.sync())),
-            Request::Status => drop(call.reply(engine.status())),
             Request::Overview { watches } => drop(call.reply(self.overview(daemon, watches))),
             Request::Counters => drop(call.reply(engine.sync().map(|()| engine.fast_counts()))),
             Request::Plan => drop(call.reply(engine.sync().map(|()| engine.plan()))),

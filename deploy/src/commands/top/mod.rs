@@ -16,7 +16,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::rates::Rates;
 use self::screen::Screen;
 use crate::cli::Usage;
-use crate::control::{Overview, Request};
+use crate::control::Overview;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(100);
@@ -39,7 +39,7 @@ pub fn top() -> Result<()> {
 }
 
 fn look() -> Result<(Overview, Instant)> {
-    Ok((super::daemon()?.call(Request::Overview { watches: true })?, Instant::now()))
+    Ok((super::overview(true)?, Instant::now()))
 }
 
 fn show(
