@@ -1,4 +1,4 @@
-"""Connection tracking and NAT: Linux makes the entries, and the fast path must keep them true."""
+"""Connection tracking: Linux makes the entries, and the fast path must keep them true."""
 
 import contextlib
 import os
@@ -16,9 +16,7 @@ from harness.firewall import (
     dropped,
     exchange,
     expect,
-    expect_fast,
     iptables,
-    nft,
 )
 from harness.frames import (
     ACK,
@@ -33,171 +31,20 @@ from harness.frames import (
     Flow,
     packet,
     parsed,
-    written,
+)
+from harness.gateway import (
+    EXTENSION,
+    HANDOVER,
+    STATE,
+    assert_carried,
+    entries,
+    flows_of,
+    gateway,
+    nat_rules,
+    sysctl,
 )
 from harness.shunt import FAST, wait_until
 from harness.twins import Twins
-
-STATE, HANDOVER, EXTENSION = "conntrack-state", "conntrack-handover", "conntrack-extension"
-
-
-def gateway(*rules, before=(), declarations=""):
-    """Masquerades what port 0 starts, and lets nothing else in. `rules` come first."""
-    own_rules, early_rules = "\n".join(rules), "\n".join(before)
-    return nft(f"""
-    table inet gateway {{
-        {declarations}
-        chain early {{
-            type filter hook prerouting priority raw
-            {early_rules}
-        }}
-        chain gate {{
-            type filter hook forward priority filter; policy drop
-            {own_rules}
-            ct state invalid counter drop
-            ct state established,related counter accept
-            iifname eth0 counter accept
-        }}
-        chain out {{
-            type nat hook postrouting priority srcnat
-            oifname eth1 masquerade
-        }}
-    }}""")
-
-
-def sysctl(**settings):
-    """For conntrack's own settings."""
-    named = {f"netfilter/nf_conntrack_{name}": value for name, value in settings.items()}
-    return lambda device: device.router.sysctl(named)
-
-
-def flows_of(*protocols, **fields):
-    return [
-        Flow(packet(six, protocol=protocol, **fields))
-        for six in (False, True)
-        for protocol in protocols
-    ]
-
-
-def entries(device):
-    """Conntrack's table, without what the clock decides."""
-    lines = device.router.run("conntrack -L -f ipv4 && conntrack -L -f ipv6").splitlines()
-    return sorted(re.sub(r"^(\w+) +\d+ \d+| use=\d+", r"\1", line) for line in lines)
-
-
-def assert_carried(twins, flows, **options):
-    packets = chatter(flows, **options)
-    assert len(expect_fast(twins, flows, packets).left) == len(packets)
-
-
-def translations(six):
-    """For each client's port: nft's statements, iptables' targets, and what the server sees."""
-    client, server, outside, public, inner = (
-        ("2001:db8::2", "2001:db8:100::9", "2001:db8:1::1", "2001:db8:ffff::7", "2001:db8:200::8")
-        if six
-        else ("10.0.0.2", "10.1.0.9", "10.0.1.1", "10.255.255.7", "10.2.0.8")
-    )
-    public_port, inner_port = (f"[{a}]:7000" if six else f"{a}:7000" for a in (public, inner))
-    return {
-        1000: (None, None, (client, 1000, server, 2000)),
-        1001: (None, "masquerade", (outside, 1001, server, 2000)),
-        1002: (None, public, (public, 1002, server, 2000)),
-        1003: (None, public_port, (public, 7000, server, 2000)),
-        1004: (inner, None, (client, 1004, inner, 2000)),
-        1005: (inner_port, None, (client, 1005, inner, 7000)),
-        1006: (inner_port, public_port, (public, 7000, inner, 7000)),
-        1007: (":7001", None, (client, 1007, server, 7001)),
-    }
-
-
-def nat_rules(tool, six):
-    before, after = [], []
-    for sport, (destination, source, _) in translations(six).items():
-        for protocol in ("tcp", "udp"):
-            if tool == "nftables":
-                match = f"{protocol} sport {sport}"
-                dnat = f"{match} dnat to {destination}"
-                snat = f"{match} {source if source == 'masquerade' else f'snat to {source}'}"
-            else:
-                match = f"-p {protocol} --sport {sport} -j"
-                dnat = f"-A PREROUTING {match} DNAT --to {destination}"
-                target = "MASQUERADE" if source == "masquerade" else f"SNAT --to {source}"
-                snat = f"-A POSTROUTING {match} {target}"
-            before += [dnat] * bool(destination)
-            after += [snat] * bool(source)
-    if tool != "nftables":
-        return iptables(tool, six, nat=before + after)
-    return nft(f"""
-    table {"ip6" if six else "ip"} translation {{
-        chain before {{ type nat hook prerouting priority dstnat; {"; ".join(before)}; }}
-        chain after {{ type nat hook postrouting priority srcnat; {"; ".join(after)}; }}
-    }}""")
-
-
-@pytest.mark.parametrize("six", [False, True], ids=["ipv4", "ipv6"])
-@pytest.mark.parametrize(
-    "tool", ["nftables", *(pytest.param(name, marks=pytest.mark.heavy) for name in BACK_ENDS)]
-)
-def test_translations_in_both_directions(twins, tool, six):
-    twins.configure(nat_rules(tool, six))
-    flows = [
-        Flow(packet(six, protocol=protocol, sport=sport))
-        for sport in translations(six)
-        for protocol in (TCP, UDP)
-    ]
-    connect(twins, flows)
-    for flow in flows:
-        server = flow.server
-        seen = written(server.dst, six), server.dport, written(server.src, six), server.sport
-        assert seen == translations(six)[flow.client.sport][2]
-    assert_carried(twins, flows, payload=b"of odd length")
-
-
-def test_each_hook_sees_the_addresses_that_it_would_in_linux(twins):
-    addresses = ["saddr 10.0.0.2", "saddr 10.1.0.9", "saddr 10.2.0.8", "saddr 10.255.255.7"]
-    addresses += [address.replace("saddr", "daddr") for address in addresses]
-    rules = "; ".join(f"ip {address} counter" for address in addresses)
-    rules += "; tcp sport 7000 counter; tcp dport 7000 counter"
-    places = [("prerouting", -101), ("prerouting", -99), ("forward", 0)]
-    places += [("postrouting", 99), ("postrouting", 101)]
-    chains = "\n".join(
-        f"chain c{n} {{ type filter hook {hook} priority {priority}; {rules}; }}"
-        for n, (hook, priority) in enumerate(places)
-    )
-    twins.configure(nat_rules("nftables", False), nft(f"table ip watch {{\n{chains}\n}}"))
-    flows = [Flow(packet(protocol=TCP, sport=1006))]
-    connect(twins, flows)
-    # Unequal numbers, so that the directions cannot stand in for each other.
-    assert len(expect(twins, [*chatter(flows), flows[0].request()], FAST).left) == 11
-    assert_same_counters(twins)
-
-
-def transport_checksum(frame):
-    seen = parsed(0, frame)
-    at = (54 if seen.six else 34) + (16 if seen.protocol == TCP else 6)
-    return frame[at : at + 2]
-
-
-def test_checksums_at_their_edges(twins):
-    twins.configure(gateway())
-    flows = flows_of(TCP, UDP)
-    connect(twins, flows)
-    for flow in flows:
-        flow.advancing = False
-        for send in (flow.request, flow.reply):
-            blank = send(payload=bytes(2))
-            [(_, translated)] = exchange(twins, [blank]).left
-            # With its own checksum as its payload, a packet sums to zero: before NAT, or after.
-            payloads = [transport_checksum(bytes(blank)), transport_checksum(translated)]
-            packets = [send(payload=payload) for payload in payloads] * 2
-            assert len(expect_fast(twins, [flow], packets).left) == len(packets)
-
-    udp4, udp6 = flows[1], flows[3]
-    unchecked = [udp4.request(transport_checksum=0), udp4.reply(transport_checksum=0)] * 2
-    left = expect_fast(twins, [udp4], unchecked).left
-    assert [transport_checksum(frame) for _, frame in left] == [bytes(2)] * 4
-    unchecked = [udp6.request(transport_checksum=0), udp6.reply(transport_checksum=0)]
-    assert len(exchange(twins, unchecked).left) == 2
 
 
 def test_a_tcp_flow_is_fast_between_its_handshake_and_its_end(twins):
@@ -441,30 +288,6 @@ def test_new_rules_of_any_back_end_reach_an_established_flow(twins):
         left = expect(twins, [flow.request() for flow in flows], FAST).left
         assert len(left) == len(flows) - stopped
     assert dropped(twins.shunt) == 1 + 2 + 3
-
-
-def test_a_masqueraded_flow_ends_when_its_route_moves(twins):
-    """nf_nat_oif_changed: the address that it was given belongs to the other port."""
-    twins.configure(gateway())
-    flows = flows_of(TCP, UDP)
-    connect(twins, flows)
-    assert_carried(twins, flows)
-    twins.configure(
-        "ip route replace 10.1.0.0/16 via 10.0.2.2",
-        "ip route replace 2001:db8:100::/48 via 2001:db8:2::2",
-    )
-    assert exchange(twins, [flow.request() for flow in flows]).left == []
-    assert entries(twins.accelerated) == entries(twins.plain) == []
-
-
-def test_errors_about_a_translated_packet_come_from_linux(twins):
-    twins.configure(gateway(), "ip link set eth1 mtu 1300")
-    flows = flows_of(TCP)
-    connect(twins, flows)
-    assert_carried(twins, flows)
-    for fields in ({"ttl": 1}, {"length": 1400, "fragment": 0x4000}):
-        outcome = exchange(twins, [flow.request(**fields) for flow in flows])
-        assert (outcome.fast, outcome.ports()) == (0, [0, 0])
 
 
 def test_connection_marks(twins):

@@ -1,4 +1,4 @@
-"""Each match and action of each back end, what is left to Linux, and changes to the rules."""
+"""Each match and action of each back end, and what is left to Linux."""
 
 from dataclasses import replace
 
@@ -10,61 +10,22 @@ from harness.firewall import (
     both,
     both_families,
     chain,
-    chatter,
-    connect,
-    counters,
-    differences,
     dropped,
     exchange,
-    expect,
     feed,
     iptables,
-    listed_counters,
-    nft,
     table,
     user_chain,
 )
-from harness.frames import ACK, MORE_FRAGMENTS, TCP, URG, Flow, packet, parsed
+from harness.frames import MORE_FRAGMENTS, TCP, packet
 from harness.matches import Family
-from harness.shunt import FAST, KERNEL, wait_until
+from harness.shunt import FAST, KERNEL
+from harness.verdicts import DROPPED, check
 
 TOOLS = ["nftables", *BACK_ENDS]
 FAMILIES = pytest.mark.parametrize("six", [False, True], ids=["ipv4", "ipv6"])
-DROPPED = None
-
-
 # The router sends these by the clock, and postrouting chains would count them.
 NO_MLD_REPORTS = table(chain("output", "icmpv6 type mld2-listener-report drop"), name="own")
-
-
-def check(twins, cases):
-    """`cases` gives names to (packets, their path, the port that they leave by)."""
-
-    def attempt(chosen):
-        packets, paths, ports = [], [], []
-        for some, path, port in chosen:
-            packets += some
-            paths += [path] * len(some)
-            ports += [] if port is DROPPED else [port] * len(some)
-        outcome, taken = twins.paths_of(lambda: exchange(twins, packets))
-        assert taken == {path: paths.count(path) for path in paths}
-        assert outcome.ports() == sorted(ports)
-
-    def failure(chosen):
-        try:
-            attempt(chosen)
-        except AssertionError as error:
-            return str(error).splitlines()[0]
-        return None
-
-    # Cases with one outcome go together, which is quick. Only a failure needs them apart.
-    failures = {}
-    for outcome in dict.fromkeys(case[1:] for case in cases.values()):
-        alike = {name: case for name, case in cases.items() if case[1:] == outcome}
-        if together := failure(alike.values()):
-            apart = {name: why for name, case in alike.items() if (why := failure([case]))}
-            failures |= apart or {str(outcome): together}
-    assert not failures, "\n".join(f"{name}: {why}" for name, why in failures.items())
 
 
 def dropping_rules(tool, six):
@@ -329,166 +290,3 @@ def test_packets_whose_ports_are_hard_to_find(twins, tool):
         twins.paths_of(lambda f=fields: exchange(twins, both(**f) + both(protocol=TCP, **f)))
     assert_same_counters(twins)
     check(twins, {"plain": (both(protocol=TCP), FAST, DROPPED)})
-
-
-def blocked(twins, *hosts):
-    """Of the sources 10.3.0.1 to 10.3.0.4, the fast path drops just these."""
-    packets = [packet(src=f"10.3.0.{host}") for host in range(1, 5)]
-    left = expect(twins, packets, FAST).left
-    assert {1, 2, 3, 4} - {parsed(*frame).src & 0xFF for frame in left} == set(hosts)
-
-
-@pytest.mark.parametrize("back_end", BACK_ENDS)
-def test_ipset_changes_are_followed(twins, back_end):
-    twins.configure(
-        "ipset create live hash:net && ipset create spare hash:net && ipset add spare 10.3.0.2/31",
-        f"iptables-{back_end} -A FORWARD -m set --match-set live src -j DROP",
-    )
-    blocked(twins)
-    for change, hosts in [
-        ("add live 10.3.0.1", [1]),
-        # The number of entries stays the same.
-        ("del live 10.3.0.1 && ipset add live 10.3.0.4", [4]),
-        ("swap live spare", [2, 3]),
-        ("add live 10.3.0.3 nomatch", [2]),
-        ("-exist add live 10.3.0.3", [2, 3]),
-        ("flush live", []),
-    ]:
-        twins.configure(f"ipset {change}")
-        blocked(twins, *hosts)
-
-
-@pytest.mark.parametrize("back_end", BACK_ENDS)
-def test_iptables_changes_are_followed(twins, back_end):
-    for change, hosts in [
-        ("-A FORWARD -s 10.3.0.1 -j DROP", [1]),
-        # The table keeps its size.
-        ("-R FORWARD 1 -s 10.3.0.2 -j DROP", [2]),
-        ("-t raw -A PREROUTING -s 10.3.0.3 -j DROP", [2, 3]),
-        ("-I FORWARD -s 10.3.0.2 -j ACCEPT", [3]),
-        ("-P FORWARD DROP", [1, 3, 4]),
-    ]:
-        twins.configure(f"iptables-{back_end} {change}")
-        blocked(twins, *hosts)
-
-
-def test_nftables_changes_are_followed(twins):
-    twins.configure(
-        table(
-            "set bad { type ipv4_addr; }",
-            "map fate { type ipv4_addr : verdict; }",
-            chain("forward", "ip saddr vmap @fate", "ip saddr @bad drop", name="c"),
-        )
-    )
-    for change, hosts in [
-        ("add element inet t bad { 10.3.0.1, 10.3.0.2 }", [1, 2]),
-        ("add element inet t fate { 10.3.0.1 : accept, 10.3.0.3 : drop }", [2, 3]),
-        ("delete element inet t bad { 10.3.0.2 }", [3]),
-        ("add chain inet t c { policy drop; }", [2, 3, 4]),
-        ("add table inet t { flags dormant; }", []),
-    ]:
-        twins.configure(nft(change))
-        blocked(twins, *hosts)
-
-
-def test_interface_names_are_followed(twins):
-    twins.configure(table(chain("forward", 'iifname "eth7*" drop')))
-    check(twins, {"before": ([packet()], FAST, 1)})
-    twins.configure(
-        "ip link set eth0 down && ip link set eth0 name eth70 up",
-        lambda device: wait_until(
-            lambda: "state UP" in device.wires.run("ip link show wire0"), "the link is up"
-        ),
-    )
-    check(twins, {"after": ([packet()], FAST, DROPPED)})
-
-
-def test_rules_see_every_packet_of_a_flow(twins):
-    rules = [
-        "meta length > 1000 counter drop",
-        "tcp flags urg counter drop",
-        "ip ttl < 5 counter drop",
-        "ip6 hoplimit < 5 counter drop",
-        "ct state established counter accept",
-    ]
-    twins.configure(table(chain("forward", *rules)))
-    flows = [Flow(client, advancing=False) for client in both(protocol=TCP)]
-    connect(twins, flows)
-    senders = [send for flow in flows for send in (flow.request, flow.reply)]
-    for fields in ({"length": 1001}, {"flags": ACK | URG}, {"ttl": 4}):
-        assert len(expect(twins, chatter(flows, 1), FAST).left) == len(senders)
-        assert expect(twins, [send(**fields) for send in senders], FAST).left == []
-    assert_same_counters(twins)
-
-
-def counting_rules():
-    rules = ['udp dport 1 counter drop comment "why"', "udp dport 23 log", 'counter name "total"']
-    return [
-        table("counter total { }", chain("forward", *rules, "counter", name="c", priority=-1)),
-        iptables("nft", False, mangle=[":FORWARD ACCEPT [0:0]", "-A FORWARD -p udp --dport 2"]),
-        iptables("legacy", False, filter=["-A FORWARD -p udp --dport 3 -j DROP"]),
-    ]
-
-
-COUNTED = [packet(dport=dport, length=100 + dport) for dport in (1, 1, 2, 3, 4, 23)]
-
-
-def test_counters_add_the_fast_path_to_what_the_tools_list(twins):
-    twins.configure(*counting_rules())
-    assert expect(twins, COUNTED, FAST, "firewall").slow == 1
-    listed = listed_counters(twins.plain.router)
-    for device in twins.devices:
-        assert not differences(listed, counters(device.router))
-
-    report = twins.shunt.json("counters")
-    [rule] = [rule for rule in report["rules"] if rule["comment"] == "why"]
-    assert (rule["kernel"]["packets"], rule["fast"]) == (0, {"packets": 2, "bytes": 202})
-    assert f"# handle {rule['handle']}\n" in twins.accelerated.router.run(
-        "nft --handle list chain inet t c | grep why"
-    )
-    [named] = report["named"]
-    assert (named["kernel"]["packets"], named["fast"]["packets"]) == (1, 3)
-    assert report["daemon"]
-
-
-def test_counters_survive_other_changes(twins):
-    # Nothing meets the legacy policy, whose counter iptables clears at each change.
-    twins.configure(*counting_rules(), "iptables-legacy -A FORWARD -j ACCEPT")
-    for change in [
-        "nft insert rule inet t c udp dport 4 counter",
-        "iptables-nft -t mangle -I FORWARD -p tcp -j DROP",
-        "iptables-legacy -I FORWARD -p tcp -j DROP",
-        "ip route add 10.5.0.0/16 via 10.0.1.2",
-    ]:
-        assert expect(twins, COUNTED, FAST, "firewall").slow == 1
-        twins.configure(change)
-        assert_same_counters(twins)
-
-
-def test_a_new_rule_does_not_inherit_the_counts_of_an_old_one(twins):
-    for _ in range(2):
-        twins.configure("nft flush ruleset", table(chain("forward", "counter")))
-        expect(twins, both(), FAST)
-        assert_same_counters(twins)
-
-
-@pytest.mark.parametrize(
-    ("change", "ports"),
-    [("add element inet t bad { 1 }", []), ("delete element inet t bad { 2 }", [1] * 4)],
-    ids=["tightened", "loosened"],
-)
-def test_old_rules_decide_nothing_while_the_daemon_is_frozen(twins, change, ports):
-    bad = "set bad { type inet_service; elements = { 2 }; }"
-    twins.configure(table(bad, chain("forward", "counter", "udp dport @bad drop")))
-    packets = both(dport=1) + both(dport=2)
-    assert expect(twins, packets, FAST).ports() == [1, 1]
-    # The twin goes first, so that the lease is spent on the router under test alone.
-    nft(change)(twins.plain)
-    twins.shunt.freeze()
-    nft(change)(twins.accelerated)
-    outcome = exchange(twins, packets)
-    twins.shunt.thaw()
-    assert (outcome.fast, outcome.ports()) == (0, ports)
-    twins.shunt.run("sync")
-    assert expect(twins, packets, FAST).ports() == ports
-    assert_same_counters(twins)

@@ -3,22 +3,9 @@
 import json
 import subprocess
 
-import pytest
-
 from harness.packets import v4
-from harness.shunt import ROOT
-from harness.tools import output, running, send
-
-RELEASE = ROOT / "target/release"
-
-
-@pytest.fixture(scope="module")
-def in_c(tmp_path_factory):
-    binary = tmp_path_factory.mktemp("c") / "accelerate"
-    flags = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/host/c/include", "-o", binary]
-    links = [f"-L{RELEASE}", f"-Wl,-rpath,{RELEASE}", "-lshunt"]
-    output("cc", *flags, ROOT / "host/c/examples/accelerate.c", *links)
-    return binary
+from harness.shunt import RELEASE
+from harness.tools import c_example, running, send
 
 
 def lines_of(device, shunt, *command):
@@ -43,8 +30,8 @@ def test_the_rust_example(device, shunt):
     assert lines[-1] == "5 packets were fast, and the stage counted 5"
 
 
-def test_the_c_example(device, shunt, in_c):
-    *texts, last = lines_of(device, shunt, in_c, 3, '{"hook": "xdp"}')
+def test_the_c_example(device, shunt):
+    *texts, last = lines_of(device, shunt, c_example("accelerate"), 3, '{"hook": "xdp"}')
     configuration, plan, status = map(json.loads, texts)
     (link,) = [link for link in configuration["links"] if link["name"] == "eth1"]
     assert (link["ifindex"], link["kind"], link["mtu"], link["up"]) == (11, "veth", 1500, True)
@@ -53,7 +40,8 @@ def test_the_c_example(device, shunt, in_c):
     assert last == "5 packets were fast"
 
 
-def test_c_gets_the_cause_of_a_failure(device, shunt, in_c):
-    assert "unknown field `hok`" in device.router.attempt([in_c, "1", '{"hok": 1}']).stderr
+def test_c_gets_the_cause_of_a_failure(device, shunt):
+    command = [c_example("accelerate"), "1"]
+    assert "unknown field `hok`" in device.router.attempt([*command, '{"hok": 1}']).stderr
     shunt.start()
-    assert "already running" in device.router.attempt([in_c, "1"]).stderr
+    assert "already running" in device.router.attempt(command).stderr

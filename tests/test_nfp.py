@@ -12,7 +12,7 @@ from harness.card import PARAMETERS, Card
 from harness.monitor import load, rows
 from harness.packets import mac, udp, v4
 from harness.programs import compiled
-from harness.shunt import FAST, ROOT, wait_until
+from harness.shunt import FAST, RELEASE, wait_until
 
 pytestmark = pytest.mark.nfp
 
@@ -70,9 +70,7 @@ def places(shunt):
 def test_the_checker_agrees_with_the_driver(card):
     card.plug()
     programs = compiled("limits.bpf.c", "limits", "-g", "-mcpu=v3")
-    lines = card.namespace.run(
-        [ROOT / "target/release/shunt-nfp-check", str(card.ifindex()), programs]
-    )
+    lines = card.namespace.run([RELEASE / "shunt-nfp-check", str(card.ifindex()), programs])
     print(lines)
     answers = {name: rest for name, *rest in (line.split("\t") for line in lines.splitlines())}
     assert set(REFUSED) < set(answers)

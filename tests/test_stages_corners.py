@@ -12,7 +12,7 @@ from harness.frames import packet
 from harness.packets import mac
 from harness.shunt import FAST
 from harness.stages import DROPPED, Lab, dropping, for_udp, in_c, places, routed, running_lab
-from test_vxlan import flannel, wrapped
+from harness.vxlan import flannel, wrapped
 
 DENIED = packet(dport=2000)
 

@@ -12,7 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-BINARY = str(ROOT / "target/release/shunt")
+RELEASE = ROOT / "target/release"
+BINARY = str(RELEASE / "shunt")
 FAST = "fast"
 LEASE_SECONDS = 2
 SO_NETNS_COOKIE = 71

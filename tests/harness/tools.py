@@ -1,6 +1,7 @@
 """What the tests of packaging and operation share."""
 
 import contextlib
+import functools
 import http.client
 import shutil
 import socket
@@ -8,9 +9,11 @@ import subprocess
 
 import pytest
 
-from harness.shunt import FAST, wait_until
+from harness.programs import scratch
+from harness.shunt import FAST, RELEASE, ROOT, wait_until
 
 METRICS_PORT = 9748
+C_HEADERS = ROOT / "host/c/include"
 
 
 def need(*programs):
@@ -23,6 +26,16 @@ def output(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@functools.cache
+def c_example(name):
+    """The path of that example of the C library, once it is built."""
+    binary = f"{scratch.name}/{name}"
+    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{C_HEADERS}", "-o", binary]
+    links = [f"-L{RELEASE}", f"-Wl,-rpath,{RELEASE}", "-lshunt"]
+    output("cc", *flags, ROOT / f"host/c/examples/{name}.c", *links)
+    return binary
 
 
 @contextlib.contextmanager
