@@ -352,7 +352,9 @@ def test_several_rules_on_one_connection(box):
 
 
 @pytest.mark.parametrize("same", [True, False], ids=["the same", "different ones"])
-def test_two_processors_open_connections_at_once(box, same):
+@pytest.mark.parametrize("turn", range(3))
+def test_two_processors_open_connections_at_once(box, same, turn):
+    """From the second turn on, both also find the dead entries of the one before."""
     processors = sorted(os.sched_getaffinity(0))[:2]
     if len(processors) < 2:
         pytest.skip("needs two processors")

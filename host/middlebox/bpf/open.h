@@ -209,12 +209,17 @@ static __always_inline enum placing place_connection(struct work *work)
 			is_same_key(&work->flow, &work->direction.twin) ? PLACED : box_place(true);
 		if (outcome == PLACE_TAKEN && box_share_opening())
 			outcome = PLACED;
-		if (outcome != PLACE_TAKEN || !has_more)
+		if (outcome != PLACE_BUSY && (outcome != PLACE_TAKEN || !has_more))
 			break;
 	}
 	if (outcome != PLACED)
 		return outcome;
-	outcome = box_place(false);
+#pragma nounroll
+	for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+		outcome = box_place(false);
+		if (outcome != PLACE_BUSY)
+			break;
+	}
 	if (outcome == PLACED)
 		return PLACED;
 	box_abandon_opening();
@@ -243,9 +248,9 @@ static __always_inline bool open_connection(void)
 		outcome = box_place_connection();
 	}
 	if (outcome != PLACED)
-		count_event(outcome == PLACE_FULL    ? COUNTER_TABLE_FULL
-			    : outcome == PLACE_TAKEN ? COUNTER_NO_FREE_TUPLE
-						     : COUNTER_OVER_LIMITS);
+		count_event(outcome == PLACE_FULL     ? COUNTER_TABLE_FULL
+			    : outcome == PLACE_FAILED ? COUNTER_OVER_LIMITS
+						      : COUNTER_NO_FREE_TUPLE);
 	return outcome == PLACED;
 }
 

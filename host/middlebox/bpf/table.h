@@ -150,6 +150,8 @@ __noinline int box_sweep_one(void)
 enum placing {
 	PLACED,
 	PLACE_TAKEN,
+	/* Another CPU is just replacing or removing the dead entry that is there. */
+	PLACE_BUSY,
 	PLACE_FULL,
 	PLACE_FAILED,
 };
@@ -197,7 +199,7 @@ __noinline int box_place(int is_reply)
 		return insert(key, new);
 	cookie = claim(work, old);
 	if (!cookie)
-		return PLACE_TAKEN;
+		return READ_ONCE(old->cookie) ? PLACE_TAKEN : PLACE_BUSY;
 	table = only_entry(&box_table);
 	if (table && !bpf_map_update_elem(table, key, new, BPF_EXIST))
 		return PLACED;
