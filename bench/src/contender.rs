@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::time::Duration;
 use std::{fmt, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::connections::Connections;
 use crate::forward::{Case, Scenario};
 use crate::instance::{Daemon, is_on_path, shunt};
 use crate::namespace::Namespace;
-use crate::paths::{MIN_FAST_SHARE, Paths};
+use crate::paths::{Paths, require_fast};
 use crate::rig::Rig;
 
 /// Under a long list of rules Linux needs tens of milliseconds for one batch of frames.
@@ -175,8 +175,6 @@ impl Contender {
     }
 
     pub fn check_paths(&self) -> Result<()> {
-        let share = self.fast_share()?.unwrap_or(1.0);
-        ensure!(share >= MIN_FAST_SHARE, "{}: only {:.1}% were fast", self.kind, share * 100.0);
-        Ok(())
+        require_fast(self.fast_share()?.unwrap_or(1.0)).with_context(|| self.kind.to_string())
     }
 }

@@ -1,11 +1,12 @@
 //! What each built-in stage costs: the difference between two routers, one of which lacks it.
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::contender::{Contender, Hook, Kind, Offload};
 use crate::forward::{Case, Scenario};
 use crate::instance::shunt;
+use crate::instance::status;
 use crate::report::{CLOSED_LOOP, Report};
 use crate::summary::Summary;
 use crate::traffic::Family;
@@ -78,7 +79,7 @@ fn instructions(router: &Contender) -> Result<i64> {
     if router.kind == Kind::Ceiling {
         return Ok(0);
     }
-    let status: Value = serde_json::from_str(&shunt(&router.rig.router, "status --json")?)?;
+    let status = status(&router.rig.router)?;
     let ingress =
         status["interfaces"].as_array().into_iter().flatten().find(|one| one["name"] == "in0");
     ingress.and_then(|one| one["instructions"].as_i64()).context("in0 has no program")

@@ -25,9 +25,17 @@ pub fn shunt_path() -> Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name("shunt"))
 }
 
-pub fn is_on_path(program: &str) -> bool {
+pub fn status(router: &Namespace) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&shunt(router, "status --json")?)?)
+}
+
+pub fn find_on_path(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).any(|folder| folder.join(program).is_file())
+    env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
+pub fn is_on_path(program: &str) -> bool {
+    find_on_path(program).is_some()
 }
 
 pub struct Daemon(Child);

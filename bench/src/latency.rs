@@ -8,6 +8,7 @@ use crate::contender::{Contender, Kind};
 use crate::forward::{Case, Scenario};
 use crate::report::Report;
 use crate::rig::Pacer;
+use crate::summary::percentiles;
 use crate::summary::{Summary, verdict};
 use crate::turns::{self, Turns};
 
@@ -60,10 +61,4 @@ pub fn run(settings: &Settings) -> Result<Report> {
         "Medians and quartiles over the rounds. Times include the generator, on the same core."
     );
     Report::new(&json!({ "mpps": mpps, "microseconds": rows }), met)
-}
-
-/// The 50th and the 99th, in microseconds.
-pub fn percentiles(mut nanoseconds: Vec<u64>) -> [f64; 2] {
-    nanoseconds.sort_unstable();
-    [50, 99].map(|percent| nanoseconds[nanoseconds.len() * percent / 100] as f64 / 1e3)
 }

@@ -18,6 +18,7 @@ mod monitor;
 mod namespace;
 mod offload;
 mod paths;
+mod records;
 mod report;
 mod rig;
 mod routes;

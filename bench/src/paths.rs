@@ -1,9 +1,9 @@
 //! Which way packets went, by the daemon's own count.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::instance::shunt;
+use crate::instance::status;
 use crate::namespace::Namespace;
 
 /// Below this, a rate is not the fast path's.
@@ -19,7 +19,7 @@ pub struct Paths {
 impl Paths {
     /// The packets so far, over all interfaces.
     pub fn read(router: &Namespace) -> Result<Self> {
-        Self::of(&serde_json::from_str(&shunt(router, "status --json")?)?)
+        Self::of(&status(router)?)
     }
 
     pub fn of(status: &Value) -> Result<Self> {
@@ -55,4 +55,9 @@ impl Paths {
     pub fn fast_share(self) -> f64 {
         self.fast as f64 / (self.fast + self.slow + self.dropped).max(1) as f64
     }
+}
+
+pub fn require_fast(share: f64) -> Result<()> {
+    ensure!(share >= MIN_FAST_SHARE, "only {:.1}% took the fast path", share * 100.0);
+    Ok(())
 }

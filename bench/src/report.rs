@@ -8,9 +8,36 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cpus;
+use crate::summary::verdict;
 
 pub const CLOSED_LOOP: &str =
     "Medians and quartiles. A closed loop shows cost per packet, not line rate.";
+
+/// A measurement that should be low.
+#[derive(Serialize)]
+pub struct Figure {
+    name: String,
+    /// `None` if the fast path never took the traffic, so that there was nothing to measure.
+    value: Option<f64>,
+    unit: &'static str,
+    target: Option<f64>,
+    met: bool,
+}
+
+impl Figure {
+    pub fn new(name: String, value: Option<f64>, unit: &'static str, target: Option<f64>) -> Self {
+        let met = target.is_none_or(|target| value.is_some_and(|value| value <= target));
+        Self { name, value, unit, target, met }
+    }
+
+    /// Prints it, with `shown` for its value.
+    pub fn printed(self, shown: &str) -> Self {
+        let Self { name, unit, .. } = &self;
+        let judged = self.target.map(|most| format!("  at most {most}: {}", verdict(self.met)));
+        println!("  {name:60}{shown:>24} {unit:2}{}", judged.unwrap_or_default());
+        self
+    }
+}
 
 pub struct Report {
     results: Value,
@@ -21,6 +48,10 @@ pub struct Report {
 impl Report {
     pub fn new(results: &impl Serialize, met: bool) -> Result<Self> {
         Ok(Self { results: serde_json::to_value(results)?, met })
+    }
+
+    pub fn of_figures(figures: &[Figure]) -> Result<Self> {
+        Self::new(&figures, figures.iter().all(|figure| figure.met))
     }
 
     /// For results that each have a field `met` if they have a target.

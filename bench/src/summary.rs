@@ -40,6 +40,12 @@ pub fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }
 
+/// The 50th and the 99th, in microseconds.
+pub fn percentiles(mut nanoseconds: Vec<u64>) -> [f64; 2] {
+    nanoseconds.sort_unstable();
+    [50, 99].map(|percent| nanoseconds[nanoseconds.len() * percent / 100] as f64 / 1e3)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

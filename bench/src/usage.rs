@@ -26,16 +26,16 @@ fn processor_time(daemon: &Daemon) -> Result<f64> {
 
 /// In MB: the process at its largest, and every BPF map and program that it holds a descriptor
 /// of, inner maps too.
-pub fn peak_memory(daemon: &Daemon) -> Result<f64> {
+pub fn peak_memory(pid: u32) -> Result<f64> {
     let field = |text: &str, name: &str| {
         text.lines().find_map(|line| {
             line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok()
         })
     };
-    let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid()))?;
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let resident = field(&status, "VmHWM:").context("cannot understand /proc")? * 1024;
     let mut objects = std::collections::BTreeSet::new();
-    for entry in fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid()))? {
+    for entry in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
         // A descriptor can close meanwhile.
         let info = fs::read_to_string(entry?.path()).unwrap_or_default();
         objects.insert((

@@ -8,11 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
-use serde::Serialize;
 
-use crate::report::Report;
+use crate::report::{Figure, Report};
 use crate::routes::MAX_ROUTES;
-use crate::summary::verdict;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
@@ -44,25 +42,10 @@ pub struct Settings {
     idle_seconds: u64,
 }
 
-#[derive(Serialize)]
-struct Cost {
-    name: String,
-    /// `None` if the fast path never took the traffic, so that there was nothing to measure.
-    value: Option<f64>,
-    unit: &'static str,
-    target: Option<f64>,
-    met: bool,
-}
-
-impl Cost {
-    /// Prints it too.
-    fn new(name: String, value: Option<f64>, unit: &'static str, target: Option<f64>) -> Self {
-        let met = target.is_none_or(|target| value.is_some_and(|value| value < target));
-        let shown = value.map_or("NOT FAST".into(), |value| format!("{value:.2} {unit:2}"));
-        let judged = target.map(|target| format!("  target: under {target}: {}", verdict(met)));
-        println!("{name:62}{shown:>10}{}", judged.unwrap_or_default());
-        Self { name, value, unit, target, met }
-    }
+/// Prints it too.
+fn cost(name: String, value: Option<f64>, unit: &'static str, target: Option<f64>) -> Figure {
+    let shown = value.map_or("NOT FAST".into(), |value| format!("{value:.2}"));
+    Figure::new(name, value, unit, target).printed(&shown)
 }
 
 pub fn run(settings: &Settings) -> Result<Report> {
@@ -76,5 +59,5 @@ pub fn run(settings: &Settings) -> Result<Report> {
         });
         println!();
     }
-    Report::new(&costs, costs.iter().all(|cost| cost.met))
+    Report::of_figures(&costs)
 }

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Cost;
 use crate::contender::{Contender, Kind};
 use crate::forward::{Case, Scenario};
 use crate::instance::shunt;
+use crate::report::Figure;
 use crate::summary::Summary;
 use crate::{interrupt, turns};
 
@@ -44,7 +44,7 @@ const CHANGES: [(&str, [&str; 2]); 13] = [
     ("ipset entry", ["ipset add blocked 10.9.0.9", "ipset del blocked 10.9.0.9"]),
 ];
 
-pub fn measure(rounds: u32) -> Result<Vec<Cost>> {
+pub fn measure(rounds: u32) -> Result<Vec<Figure>> {
     let gateway = Contender::new(Kind::SHUNT, Case::of(Scenario::Gateway))?;
     let router = &gateway.rig.router;
     let milliseconds_after = |command: &str| {
@@ -69,7 +69,7 @@ pub fn measure(rounds: u32) -> Result<Vec<Cost>> {
             ("worst", worst, WORST_MILLISECONDS),
         ]
         .map(|(which, time, most)| {
-            Cost::new(format!("{name}: {which} reaction"), Some(time), "ms", Some(most))
+            super::cost(format!("{name}: {which} reaction"), Some(time), "ms", Some(most))
         })
     });
     Ok(costs.collect())

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Cost;
 use crate::instance::{Daemon, shunt};
 use crate::paths::Paths;
+use crate::report::Figure;
 use crate::rig::Rig;
 use crate::rulesets::rule::{Rule, Tool};
 use crate::rulesets::{self, SET_NETWORKS, SET_RULES, generate};
@@ -21,7 +21,7 @@ const MEMORY_TARGET: f64 = 200.0;
 const GIVE_UP: f64 = 3.0;
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
-pub fn measure(counts: &[u32], span: Duration) -> Result<Vec<Cost>> {
+pub fn measure(counts: &[u32], span: Duration) -> Result<Vec<Figure>> {
     let mut costs = Vec::new();
     for &count in counts {
         costs.extend(load(Tool::Iptables, count)?);
@@ -32,7 +32,7 @@ pub fn measure(counts: &[u32], span: Duration) -> Result<Vec<Cost>> {
 }
 
 /// The time from the tool's return until packets are fast again, and the memory by then.
-fn load(tool: Tool, count: u32) -> Result<[Cost; 2]> {
+fn load(tool: Tool, count: u32) -> Result<[Figure; 2]> {
     let rig = Rig::new(Traffic::USUAL.prefixes)?;
     let daemon = Daemon::start(&rig.router, "off")?;
     // Without the generation guard the old rules linger; these let no probe pass for a success.
@@ -44,23 +44,23 @@ fn load(tool: Tool, count: u32) -> Result<[Cost; 2]> {
     let before = Paths::read(&rig.router)?;
     tool.load(&rig.router, &generate::mixed(count))?;
     let time = time_until_fast(&rig, before, target * GIVE_UP)?;
-    let memory = time.map(|_| usage::peak_memory(&daemon)).transpose()?;
+    let memory = time.map(|_| usage::peak_memory(daemon.pid())).transpose()?;
 
     let name = |what| format!("{count} mixed rules by {}: {what}", tool.name());
     Ok([
-        Cost::new(name("fast after"), time, "s", Some(target)),
-        Cost::new(name("peak memory"), memory, "MB", modest.then_some(MEMORY_TARGET)),
+        super::cost(name("fast after"), time, "s", Some(target)),
+        super::cost(name("peak memory"), memory, "MB", modest.then_some(MEMORY_TARGET)),
     ])
 }
 
-fn idle(span: Duration) -> Result<Cost> {
+fn idle(span: Duration) -> Result<Figure> {
     let rig = Rig::new(Traffic::USUAL.prefixes)?;
     rulesets::ipset(&rig.router, SET_RULES)?;
     let daemon = Daemon::start(&rig.router, "off")?;
     let fast = time_until_fast(&rig, Paths::read(&rig.router)?, 1.0)?;
     let percent = fast.map(|_| usage::processor_percent(&daemon, span)).transpose()?;
     let name = format!("an ipset of {SET_NETWORKS} networks: idle, of a core");
-    Ok(Cost::new(name, percent, "%", None))
+    Ok(super::cost(name, percent, "%", None))
 }
 
 /// In seconds. It probes with single frames: a loop would keep Linux, and so a core, busy.

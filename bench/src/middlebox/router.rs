@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::rules::Rules;
 use crate::connections::Connections;
 use crate::instance::{Daemon, shunt, shunt_path};
-use crate::paths::{MIN_FAST_SHARE, Paths};
+use crate::paths::{Paths, require_fast};
 use crate::rig::Rig;
 use crate::traffic::Traffic;
 
@@ -104,12 +104,8 @@ impl Router {
         let paths = Paths::read(&self.rig.router)?;
         // The replies that opened the connections cannot be fast.
         let replies = if self.connections.is_some() { self.traffic.flows.into() } else { 0 };
-        let share = Paths { slow: paths.slow.saturating_sub(replies), ..paths }.fast_share();
-        ensure!(
-            share >= MIN_FAST_SHARE && paths.dropped == 0,
-            "only {:.1}% were fast",
-            share * 100.0
-        );
+        require_fast(Paths { slow: paths.slow.saturating_sub(replies), ..paths }.fast_share())?;
+        ensure!(paths.dropped == 0, "{} packets were dropped", paths.dropped);
         let listing: Value = serde_json::from_str(&shunt(&self.rig.router, "rule list --json")?)?;
         let rules = listing["rules"].as_array().context("no rules are listed")?;
         let hits: u64 = rules.iter().filter_map(|rule| rule["hits"].as_u64()).sum();

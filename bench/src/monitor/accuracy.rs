@@ -1,12 +1,10 @@
 //! How far the count of flows is off, with real packets through the real program.
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 use super::router::Router;
 use super::{Figure, Settings, TRAFFIC};
-use crate::instance::shunt;
-use crate::summary::verdict;
+use crate::instance::status;
 use crate::traffic::Traffic;
 use crate::turns::rounds;
 
@@ -21,7 +19,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Figure>> {
         let router = Router::new("policy = []")?;
         let error = |&flows: &u32| {
             router.rig.deliver_each_flow(&Traffic { flows, ..TRAFFIC })?;
-            let status: Value = serde_json::from_str(&shunt(&router.rig.router, "status --json")?)?;
+            let status = status(&router.rig.router)?;
             let counted = status["flows"].as_f64().context("status has no flows")?;
             Ok(100.0 * (counted / f64::from(flows) - 1.0).abs())
         };
@@ -31,13 +29,8 @@ pub fn measure(settings: &Settings) -> Result<Vec<Figure>> {
     println!("The mean error in the count of flows, over {keys} hash keys");
     let figure = |(index, flows): (usize, &u32)| {
         let value = samples.iter().map(|errors| errors[index]).sum::<f64>() / f64::from(keys);
-        let figure =
-            Figure { name: format!("error at {flows} flows"), value, target: Some(TARGET_PERCENT) };
-        println!(
-            "  {flows:>10}{value:8.2} %  at most {TARGET_PERCENT}%: {}",
-            verdict(figure.is_met())
-        );
-        figure
+        Figure::new(format!("error at {flows} flows"), Some(value), "%", Some(TARGET_PERCENT))
+            .printed(&format!("{value:.2}"))
     };
     Ok(sizes.iter().enumerate().map(figure).collect())
 }

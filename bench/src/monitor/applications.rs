@@ -63,8 +63,11 @@ fn tabulate(
         let [shared, alone] =
             [0, 1].map(|way| Summary::of(samples.iter().map(|round| round[row][way])));
         println!("  {count:4}{shared:>28}{alone:>28}");
-        figures.push(Figure::plain(format!("{count} {what} through the primitive"), shared));
-        figures.push(Figure::plain(format!("{count} {what} standalone"), alone));
+        for (way, Summary { median, .. }) in
+            [("through the primitive", shared), ("standalone", alone)]
+        {
+            figures.push(Figure::new(format!("{count} {what} {way}"), Some(median), "ns", None));
+        }
     }
     figures
 }

@@ -11,11 +11,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
-use serde::Serialize;
 
-pub use self::telemetry::datagram;
-use crate::report::{CLOSED_LOOP, Report};
-use crate::summary::{Summary, verdict};
+use crate::report::{CLOSED_LOOP, Figure, Report};
+use crate::summary::Summary;
 use crate::traffic::Traffic;
 
 const TRAFFIC: Traffic = Traffic::USUAL;
@@ -55,30 +53,9 @@ impl Settings {
     }
 }
 
-#[derive(Serialize)]
-struct Figure {
-    name: String,
-    value: f64,
-    /// It may be this much at most.
-    target: Option<f64>,
-}
-
-impl Figure {
-    fn plain(name: String, summary: Summary) -> Self {
-        Self { name, value: summary.median, target: None }
-    }
-
-    /// Prints it too.
-    fn percent(name: &str, summary: Summary, target: Option<f64>) -> Self {
-        let figure = Self { name: name.into(), value: summary.median, target };
-        let judged = target.map(|most| format!("  at most {most}%: {}", verdict(figure.is_met())));
-        println!("  {name:58}{summary:>24} %{}", judged.unwrap_or_default());
-        figure
-    }
-
-    fn is_met(&self) -> bool {
-        self.target.is_none_or(|most| self.value <= most)
-    }
+/// Prints it too.
+fn percent(name: &str, summary: Summary, target: Option<f64>) -> Figure {
+    Figure::new(name.into(), Some(summary.median), "%", target).printed(&summary.to_string())
 }
 
 pub fn run(settings: &Settings) -> Result<Report> {
@@ -93,5 +70,5 @@ pub fn run(settings: &Settings) -> Result<Report> {
         println!();
     }
     println!("{CLOSED_LOOP}");
-    Report::new(&figures, figures.iter().all(Figure::is_met))
+    Report::of_figures(&figures)
 }

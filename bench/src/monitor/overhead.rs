@@ -29,8 +29,8 @@ pub fn measure(settings: &Settings) -> Result<Vec<Figure>> {
         Summary::of(samples.iter().map(|costs| 100.0 * (1.0 - costs[base] / costs[with])))
     };
     Ok(vec![
-        Figure::percent("the metrics, with no application", loss(0, 1), Some(10.0)),
-        Figure::percent("ten dormant applications, beyond that", loss(1, 2), Some(2.0)),
-        Figure::percent("accounting for every packet, beyond that", loss(1, 3), None),
+        super::percent("the metrics, with no application", loss(0, 1), Some(10.0)),
+        super::percent("ten dormant applications, beyond that", loss(1, 2), Some(2.0)),
+        super::percent("accounting for every packet, beyond that", loss(1, 3), None),
     ])
 }

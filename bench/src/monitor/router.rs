@@ -3,11 +3,11 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{PREFIXES, TRAFFIC};
 use crate::instance::{Daemon, shunt};
-use crate::paths::{MIN_FAST_SHARE, Paths};
+use crate::paths::{Paths, require_fast};
 use crate::rig::Rig;
 
 const APP: &str = concat!(
@@ -55,8 +55,6 @@ impl Router {
     }
 
     pub fn check_paths(&self) -> Result<()> {
-        let share = Paths::read(&self.rig.router)?.fast_share();
-        ensure!(share >= MIN_FAST_SHARE, "too few packets took the fast path");
-        Ok(())
+        require_fast(Paths::read(&self.rig.router)?.fast_share())
     }
 }

@@ -4,7 +4,6 @@
 //! router's program, less one that only drops.
 
 use anyhow::{Result, ensure};
-use etherparse::PacketBuilder;
 use serde_json::{Value, json};
 use shunt_loader::{Loaded, Loader};
 use shunt_monitor::{SELECTION_MAP, Selections};
@@ -14,12 +13,12 @@ use super::router::Router;
 use super::{Figure, PREFIXES, Settings, standalone};
 use crate::host_half::{Card, with_host_half};
 use crate::instance::shunt;
+use crate::records::{RECORDS, datagram};
 use crate::rig::Rig;
 use crate::summary::Summary;
-use crate::traffic::{INGRESS_MAC, SENDER_MAC, TTL};
+use crate::traffic::INGRESS_MAC;
 use crate::turns::rounds;
 
-const RECORDS: u16 = 512;
 /// Three tables: by destination, by protocol and port, and by 5-tuple.
 const SELECTIONS: [&str; 3] =
     ["to 10.2.0.1", "udp dport 53", "tcp from 10.0.0.9 to 10.2.0.9 sport 1 dport 2"];
@@ -53,7 +52,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Figure>> {
                 [0, 1].map(|way| Summary::of(samples.iter().map(|costs| costs[way])).median);
             let share = Summary::of(samples.iter().map(|[whole, half]| 100.0 * half / whole));
             let name = format!("{name} selected: {half:.0} ns against {whole:.0}");
-            figures.push(Figure::percent(&name, share, target));
+            figures.push(super::percent(&name, share, target));
         }
         Ok(figures)
     })?;
@@ -63,32 +62,6 @@ pub fn measure(settings: &Settings) -> Result<Vec<Figure>> {
         Vec::from_iter(shown["rows"].as_array().into_iter().flatten().map(|row| &row["flow"]));
     ensure!(flows == [SELECTIONS[0]], "accounting got other records than were selected: {flows:?}");
     Ok(figures)
-}
-
-pub fn datagram(next_hop: [u8; 6], number: u16, is_selected: bool) -> Result<Vec<u8>> {
-    let [high, low] = number.to_be_bytes();
-    let mut record = [0; 32];
-    record[..13].copy_from_slice(&[
-        10,
-        0,
-        high,
-        low,
-        10,
-        2,
-        0,
-        2 - u8::from(is_selected),
-        4,
-        0,
-        1,
-        187,
-        6,
-    ]);
-    record[23] = 200;
-    let builder =
-        PacketBuilder::ethernet2(SENDER_MAC, next_hop).ipv4([10, 0, 0, 2], [10, 0, 0, 1], TTL);
-    let mut frame = Vec::new();
-    builder.udp(1024, 42742).write(&mut frame, &record)?;
-    Ok(frame)
 }
 
 /// What the card's own program makes of `frames`.

@@ -31,7 +31,7 @@ const ASKED_AGAIN_ONE_IN: usize = 100;
 fn usage(site: &Site, span: Duration) -> Result<(f64, f64)> {
     interrupt::sleep(SETTLING)?;
     let ((), spent) = meter::during(&[site.pid()], || interrupt::sleep(span))?;
-    Ok((spent.threads / spent.wall * 100.0, meter::memory(site.pid())?))
+    Ok((spent.threads / spent.wall * 100.0, crate::usage::peak_memory(site.pid())?))
 }
 
 /// Each has had one answer, or the server would soon cut it off.

@@ -53,19 +53,3 @@ fn rest_time() -> Result<f64> {
         *Vec::from_iter(ticks).first_chunk().context("cannot understand /proc/stat")?;
     Ok((idle + iowait + steal) as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
-
-/// In MB: the process at its largest, with the packet buffers that it shares with the kernel, and
-/// its BPF maps.
-pub fn memory(process: u32) -> Result<f64> {
-    let number = |text: &str, name: &str| {
-        text.split_once(name)?.1.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kilobytes = number(&status, "VmHWM:").context("the server has ended")?;
-    let maps: std::collections::HashMap<u64, u64> =
-        fs::read_dir(format!("/proc/{process}/fdinfo"))?
-            .filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok())
-            .filter_map(|info| number(&info, "map_id:").zip(number(&info, "memlock:")))
-            .collect();
-    Ok((kilobytes * 1024 + maps.values().sum::<u64>()) as f64 / 1e6)
-}

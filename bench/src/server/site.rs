@@ -14,6 +14,7 @@ use super::client::{Connection, Page};
 use super::link::{Link, Receiving, SERVICE, kernel_thread};
 use super::meter::{self, Spent};
 use super::wrk::{self, Report};
+use crate::instance::find_on_path;
 use crate::instance::shunt_path;
 use crate::{cpus, interrupt};
 
@@ -28,10 +29,10 @@ pub fn file(closes: bool) -> Page {
 /// Debian's, which is unpacked beside the build, or else the one on `PATH`.
 fn nginx_path() -> Result<PathBuf> {
     let unpacked = env::current_exe()?.with_file_name("../nginx/usr/sbin/nginx");
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut places =
-        [unpacked].into_iter().chain(env::split_paths(&path).map(|at| at.join("nginx")));
-    places.find(|place| place.is_file()).context("no nginx\n  try: scripts/install-packages bench")
+    Some(unpacked)
+        .filter(|file| file.is_file())
+        .or_else(|| find_on_path("nginx"))
+        .context("no nginx\n  try: scripts/install-packages bench")
 }
 
 pub struct Site {

@@ -10,8 +10,8 @@ use super::router::Router;
 use super::search::{self, Found, Trial};
 use super::workload::{Capture, Work};
 use crate::interrupt;
-use crate::latency::percentiles;
-use crate::paths::{MIN_FAST_SHARE, Paths};
+use crate::paths::{Paths, require_fast};
+use crate::summary::percentiles;
 
 pub struct Stand<'a> {
     pub router: &'a mut Router,
@@ -50,8 +50,7 @@ impl Stand<'_> {
             microseconds = (!delays.is_empty()).then(|| percentiles(delays));
         }
         if has_shunt {
-            let share = Paths::of(&self.router.status()?)?.fast_share();
-            ensure!(share >= MIN_FAST_SHARE, "only {:.1}% took shunt's fast path", share * 100.0);
+            require_fast(Paths::of(&self.router.status()?)?.fast_share())?;
             self.router.stop_shunt()?;
         }
         Ok(Outcome { found, microseconds })

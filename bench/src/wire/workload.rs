@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::monitor::datagram;
+use crate::records::{RECORDS, datagram};
 use crate::size::Size;
 use crate::traffic::{Frame, Segment, Traffic, long_frame};
 
@@ -15,7 +15,6 @@ use crate::traffic::{Frame, Segment, Traffic, long_frame};
 const WIRE_OVERHEAD: f64 = 24.0;
 /// Prime to the length of a mix, so that the sizes mingle.
 const MIX_STRIDE: usize = 37;
-const RECORDS: u16 = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
