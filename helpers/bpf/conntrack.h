@@ -7,7 +7,6 @@
 #include "helpers/bpf/conntrack_kernel.h"
 #include "helpers/bpf/route.h"
 
-#define TCP_ACK 0x10
 /* FIN, SYN, RST and ACK. */
 #define TCP_TRACKED_FLAGS 0x17
 #define TCP_HEADER_SIZE 20
@@ -145,8 +144,7 @@ static __always_inline __u32 earned_timeout(const struct nf_conn *entry, __u8 pr
 					    const struct segment_start *segment, bool is_reply,
 					    __u64 now, struct upkeep *upkeep)
 {
-	__u32 zero = 0;
-	const struct connection_timeouts *timeouts = bpf_map_lookup_elem(&ct_timeouts, &zero);
+	const struct connection_timeouts *timeouts = only_entry(&ct_timeouts);
 
 	if (!timeouts || (entry->status & (IPS_SEEN_REPLY | IPS_DYING)) != IPS_SEEN_REPLY)
 		return 0;

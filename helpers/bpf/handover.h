@@ -47,8 +47,7 @@ struct {
 
 static __always_inline bool may_ask(__u64 now)
 {
-	__u32 zero = 0;
-	struct request_budget *budget = bpf_map_lookup_elem(&request_budget, &zero);
+	struct request_budget *budget = only_entry(&request_budget);
 
 	if (!budget)
 		return false;

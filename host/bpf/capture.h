@@ -65,8 +65,7 @@ __noinline int capture_arrival(struct context *ctx)
 		return 0;
 	frame = &work->head.frames[0];
 	frame->kept = 0;
-	frame->ifindex =
-		HOOK == HOOK_XDP ? ctx->ingress_ifindex : ((struct __sk_buff *)ctx)->ifindex;
+	frame->ifindex = ingress_of(ctx);
 	if (meets_filter(ctx))
 		copy_frame(ctx, frame, work->bytes);
 	return 0;

@@ -95,7 +95,7 @@ static __always_inline bool is_newly_addressed(struct xdp_md *ctx, const void *f
 		return false;
 	own = ((struct xdp_buff *)bpf_cast_to_kern_ctx(ctx))->rxq->dev->dev_addr;
 	return cast_kernel_word(own) == *(const __u32 *)frame &&
-	       *(const __u16 *)(frame + 4) == cast_kernel_word(own + 2) >> 16;
+	       cast_kernel_word(own + 2) == *(const __u32 *)(frame + 2);
 }
 
 /* It reads the frame itself, which the middlebox may have changed since the parse stage. */

@@ -55,9 +55,7 @@ struct journey {
 
 static __always_inline struct inquiry *own_inquiry(void)
 {
-	__u32 zero = 0;
-
-	return bpf_map_lookup_elem(&inquiries, &zero);
+	return only_entry(&inquiries);
 }
 
 static __always_inline const struct filter_header *header_of(__u32 image, __u8 family)
@@ -382,13 +380,12 @@ static __always_inline enum reason conclude(const struct journey *journey)
  */
 __noinline int decide(struct context *ctx, __u32 image, __u32 index)
 {
-	__u32 zero = 0;
 	struct journey journey = {
 		.ctx = ctx,
 
 		.image = image,
 		.inquiry = own_inquiry(),
-		.walk = bpf_map_lookup_elem(&walks, &zero),
+		.walk = only_entry(&walks),
 		.decision = decision_at(index),
 	};
 

@@ -4,9 +4,6 @@
 #include "host/bpf/decide.h"
 #include "host/bpf/descent.h"
 
-/* From the outer IP header to the inner: that, UDP, VXLAN and Ethernet. */
-#define TUNNEL_OVERHEAD (sizeof(struct iphdr) + 16 + ETH_HLEN)
-
 static __always_inline void aim(struct descent *descent, const struct next_hop *hop)
 {
 	descent->departure.slot = hop->slot;

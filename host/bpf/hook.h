@@ -14,6 +14,11 @@
 #define VERDICT_DROP (HOOK == HOOK_XDP ? XDP_DROP : TC_ACT_SHOT)
 #define UNUSED __attribute__((unused))
 
+static __always_inline __u32 ingress_of(struct context *ctx)
+{
+	return HOOK == HOOK_XDP ? ctx->ingress_ifindex : ((struct __sk_buff *)ctx)->ifindex;
+}
+
 /* With the Ethernet header, and with the parts that cannot be read in place. */
 static __always_inline __u64 whole_length(struct context *ctx);
 

@@ -34,8 +34,7 @@ static __noinline void make_record(struct context *ctx, __u64 headers, __u32 pol
 				.flags = headers};
 
 	space->record.bytes = received_length(ctx);
-	space->record.ifindex =
-		HOOK == HOOK_XDP ? ctx->ingress_ifindex : ((struct __sk_buff *)ctx)->ifindex;
+	space->record.ifindex = ingress_of(ctx);
 	receive(frame_start(ctx), frame_end(ctx), &prefix, (struct selection){policies, searched},
 		space);
 }

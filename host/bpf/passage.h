@@ -3,6 +3,9 @@
 
 #include "toolchain/include/base.h"
 
+/* Ethernet, IPv4, UDP and VXLAN. */
+#define TUNNEL_OVERHEAD 50
+
 #define VID_MASK 0xfff
 #define ANY_LENGTH 0xffff
 

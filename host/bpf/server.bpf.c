@@ -10,9 +10,6 @@
 #include "host/bpf/key.h"
 #include "host/bpf/xdp/steer.h"
 
-#define SYN_FLAG 0x02
-#define ACK_FLAG 0x10
-
 /* By receive queue. The loader sets the size. */
 struct {
 	__uint(type, BPF_MAP_TYPE_XSKMAP);
@@ -68,8 +65,7 @@ static __always_inline bool may_open_connection(struct xdp_md *ctx)
 		return false;
 	flags = (const void *)(eth + 1) +
 		network_header_size(is_of_ipv4(eth) ? AF_INET : AF_INET6) + 13;
-	return (void *)(flags + 1) <= frame_end(ctx) &&
-	       (*flags & (SYN_FLAG | ACK_FLAG)) == SYN_FLAG;
+	return (void *)(flags + 1) <= frame_end(ctx) && (*flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
 }
 
 static __always_inline bool read_segment(struct xdp_md *ctx, struct hearing *hearing)

@@ -96,8 +96,7 @@ SEC("xdp")
 int survey_namespace(void *ctx __attribute__((unused)))
 {
 	struct net *net = own_namespace();
-	__u32 zero = 0;
-	struct survey *out = bpf_map_lookup_elem(&survey, &zero);
+	struct survey *out = only_entry(&survey);
 
 	if (!out)
 		return 0;

@@ -3,13 +3,10 @@
 
 #include "nic/bpf/telemetry.h"
 
-#define TCP_SYN_AND_ACK 0x12
-#define TCP_SYN_ALONE 0x02
-
 static __always_inline __u32 traffic_class(void *data, void *end, const struct prefix *prefix)
 {
 	if (prefix->protocol == IPPROTO_TCP)
-		return (read_tcp_flags(data, end, prefix) & TCP_SYN_AND_ACK) == TCP_SYN_ALONE
+		return (read_tcp_flags(data, end, prefix) & (TCP_SYN | TCP_ACK)) == TCP_SYN
 			       ? CLASS_SYN
 			       : CLASS_TCP;
 	if (prefix->protocol == IPPROTO_UDP)

@@ -50,6 +50,9 @@ static __always_inline __u64 joined(__u32 first, __u32 second)
 #define AF_INET 2
 #define AF_INET6 10
 
+#define TCP_SYN 0x02
+#define TCP_ACK 0x10
+
 /* For the context of either hook. */
 #define frame_start(ctx) ((void *)(long)(ctx)->data)
 #define frame_end(ctx) ((void *)(long)(ctx)->data_end)

@@ -6,8 +6,6 @@
 #include "host/bpf/xdp/veth.h"
 
 #define TAG_SIZE ((int)sizeof(struct vlan_tag))
-/* Ethernet, IPv4, UDP and VXLAN. */
-#define WRAPPING_SIZE 50
 
 static __always_inline __u64 whole_length(struct xdp_md *ctx)
 {
@@ -129,7 +127,7 @@ static __always_inline enum reason start_departure(struct xdp_md *ctx, struct pa
 						   const struct departure *departure, __u32 used)
 {
 	int growth = (departure->tag ? TAG_SIZE : 0) +
-		     (departure->flags & DEPARTURE_TUNNEL ? WRAPPING_SIZE : 0);
+		     (departure->flags & DEPARTURE_TUNNEL ? TUNNEL_OVERHEAD : 0);
 	__u32 verdict = XDP_TX;
 
 	note_egress(departure->slot);

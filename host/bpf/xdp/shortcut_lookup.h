@@ -10,8 +10,6 @@
 #include "host/bpf/xdp/program.h"
 #include "host/bpf/xdp/veth.h"
 
-#define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
-
 /* The parts of a key that are not just as in the frame. */
 struct shortcut_key {
 	__u64 addresses;
@@ -76,8 +74,8 @@ static __always_inline __u32 place_of(const void *frame, const struct shortcut_k
 	__u64 hash = key->addresses ^ key->addresses >> 29;
 
 	hash += (__u32)key->ports_and_stamp + field(frame, __u64, 8) * (2 * choice + 1);
-	hash = (hash + ip_field(frame, __u8, protocol)) * GOLDEN_RATIO;
-	hash = (hash ^ hash >> 32) * (choice ? ~GOLDEN_RATIO | 1 : GOLDEN_RATIO);
+	hash = (hash + ip_field(frame, __u8, protocol)) * PROBE_MULTIPLIER;
+	hash = (hash ^ hash >> 32) * (choice ? ~PROBE_MULTIPLIER | 1 : PROBE_MULTIPLIER);
 	bits = KNOB(KNOB_SHORTCUT_BITS);
 	return hash >> (64 - bits) | cpu << bits;
 }

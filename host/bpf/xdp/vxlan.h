@@ -134,7 +134,7 @@ static __always_inline bool decapsulate(struct xdp_md *ctx, struct packet *packe
 	if (outer->udp.check &&
 	    fold_checksum(pseudo_header_sum(outer) + (__u16)sum_datagram(ctx)) != 0xffff)
 		return false;
-	if (bpf_xdp_adjust_head(ctx, WRAPPING_SIZE))
+	if (bpf_xdp_adjust_head(ctx, TUNNEL_OVERHEAD))
 		return false;
 
 	*origin = (union origin){.device = slot};
@@ -149,7 +149,7 @@ static __always_inline bool decapsulate(struct xdp_md *ctx, struct packet *packe
 /* The outer headers are still there, in front of the frame. */
 static __always_inline void restore_wrapping(struct xdp_md *ctx)
 {
-	bpf_xdp_adjust_head(ctx, -WRAPPING_SIZE);
+	bpf_xdp_adjust_head(ctx, -TUNNEL_OVERHEAD);
 }
 
 /* vxlan_xmit_one() */
@@ -161,7 +161,7 @@ static __always_inline void encapsulate(struct xdp_md *ctx, const struct packet 
 	__u32 *macs;
 	__u64 sum;
 
-	bpf_xdp_adjust_head(ctx, -WRAPPING_SIZE);
+	bpf_xdp_adjust_head(ctx, -TUNNEL_OVERHEAD);
 	macs = frame_start(ctx);
 	outer = (void *)macs + ETH_HLEN;
 	inner = (void *)(outer + 1) + ETH_HLEN;

@@ -10,11 +10,6 @@
 /* Frames are read in place up to here. */
 #define NEAR_BYTES 0x800
 
-static __always_inline __u32 ingress_of(struct context *ctx)
-{
-	return HOOK == HOOK_XDP ? AS_XDP(ctx)->ingress_ifindex : AS_SKB(ctx)->ifindex;
-}
-
 /* These two take from 1 to `most` bytes, and return whether they did. */
 static __always_inline bool load_some(struct context *ctx, __u32 offset, void *to, __u64 length,
 				      __u32 most)

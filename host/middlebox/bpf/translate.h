@@ -5,8 +5,6 @@
 #include "host/middlebox/bpf/options.h"
 #include "host/middlebox/bpf/sums.h"
 
-#define TCP_ACK_FLAG 0x10
-
 /* Writes `new` over the words at `place` if it is not `old`, and marks them in `written`. */
 static __always_inline void map_address(const struct work *work, __u32 *place, __u32 *written,
 					const __be32 *old, const __be32 *new)
@@ -119,7 +117,7 @@ __noinline int box_translate_quote(void)
 	}
 	if (protocol == IPPROTO_TCP) {
 		shift_number((__be32 *)&transport[2], direction->acknowledgement_offset);
-		if (offset + 14 <= work->loaded && ((__u8 *)transport)[13] & TCP_ACK_FLAG)
+		if (offset + 14 <= work->loaded && ((__u8 *)transport)[13] & TCP_ACK)
 			shift_number((__be32 *)&transport[4], direction->sequence_offset);
 	}
 	change = (protocol == IPPROTO_ICMP ? 0 : change) +
@@ -158,7 +156,7 @@ __noinline int box_translate(void)
 	}
 	if (direction->sequence_offset)
 		shift_number((__be32 *)&transport[2], direction->sequence_offset);
-	if (direction->acknowledgement_offset && work->body[13] & TCP_ACK_FLAG)
+	if (direction->acknowledgement_offset && work->body[13] & TCP_ACK)
 		shift_number((__be32 *)&transport[4], direction->acknowledgement_offset);
 	if (unlikely(direction->flags & DIRECTION_LABELLED) &&
 	    (!(direction->flags & DIRECTION_REPLY) ||
