@@ -216,7 +216,8 @@ def test_explain_follows_a_frame_through_the_bridge(switch):
 
 def test_a_flood_of_addresses_overflows_to_linux(switch):
     sources = [b"\2\1" + n.to_bytes(4) for n in range(70_000)]
-    frames = [bytes(between(OTHER, A, A))[:6] + source + bytes(OTHER)[12:] for source in sources]
+    sample = bytes(between(OTHER, A, A))
+    frames = [sample[:6] + source + sample[12:] for source in sources]
     for device in switch.devices:
         for frame in frames:
             device.send(frame, 0)

@@ -1,8 +1,10 @@
 """The host library, through its two examples."""
 
 import json
+import signal
 import subprocess
 
+from harness.device import drain
 from harness.packets import v4
 from harness.shunt import RELEASE
 from harness.tools import c_example, running, send
@@ -45,3 +47,13 @@ def test_c_gets_the_cause_of_a_failure(device, shunt):
     assert "unknown field `hok`" in device.router.attempt([*command, '{"hok": 1}']).stderr
     shunt.start()
     assert "already running" in device.router.attempt(command).stderr
+
+
+def test_an_engine_takes_over_the_rules_that_a_daemon_has_left(device, shunt):
+    shunt.start("")
+    for command in ("rule enable eth0", "rule add udp-dport 2000 drop"):
+        shunt.run(command)
+    shunt.end(signal.SIGTERM)
+    drain(device.wire_tap)
+    assert lines_of(device, shunt, c_example("accelerate"), 1)[-1] == "5 packets were fast"
+    assert [frame for _, frame in drain(device.wire_tap) if frame[12:14] == b"\x08\0"] == []

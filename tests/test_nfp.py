@@ -128,6 +128,19 @@ def test_a_prefix_is_stripped_across_kills_and_restarts(card):
     assert card.receive(prefixed(tags[-1])) == [prefixed(tags[-1])], "no prefix is believed now"
 
 
+@pytest.mark.heavy
+def test_only_one_restart_in_eight_empties_the_card(card):
+    card.plug()
+    card.shunt.start("--offload hw")
+    emptied = []
+    for _ in range(9):
+        card.steps()
+        card.shunt.end(signal.SIGKILL)
+        card.shunt.start("--offload hw")
+        emptied.append("card-" in card.steps())
+    assert emptied == [False] * 7 + [True, False]
+
+
 def test_the_prefix_of_another_version_is_stripped_too(card):
     card.plug()
     card.shunt.start("--offload hw")

@@ -163,7 +163,7 @@ def test_bad_arguments_give_an_error_with_a_text(program):
         ),
         (
             "connect",
-            (queue, sockaddr(CLIENT.values()[1], 80), 16, out),
+            (queue, sockaddr(CLIENT[SIX], 80), 16, out),
             errno.EINVAL,
             "cut short",
         ),

@@ -1,6 +1,7 @@
 //! The settings file.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -9,12 +10,11 @@ use serde::Deserialize;
 use shunt_host::placement::{Hook, Offload};
 use shunt_host::stages::NewStage;
 use shunt_monitor::{HashKey, Place, Settings, apps, hash_key_from};
-use shunt_p4::text::decode;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::stage_source::StageSource;
-use crate::text::read_lines;
+use crate::text::{read_lines, read_text};
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,20 +34,24 @@ pub struct Config {
 }
 
 impl Config {
-    /// Compiles the applications and reads the rules that it names, whose paths start at its own folder.
+    /// With the files that it names, whose paths start at its own folder.
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&fs::read(path)?);
+        let (mut config, folder) = (Self::read_with_apps(path)?, path.with_file_name(""));
+        let rules = config.middlebox.rules.as_ref().map(|rules| read_lines(&folder.join(rules)));
+        config.middlebox.file = rules.transpose()?;
+        let key = config.hash_key_file.as_ref().map(|key| read_hash_key(&folder.join(key)));
+        config.hash_key = key.transpose()?;
+        Ok(config)
+    }
+
+    fn read_with_apps(path: &Path) -> Result<Self> {
+        let read = || Self::parse(File::open(path)?);
         let mut config = read().with_context(|| format!("cannot read {}", path.display()))?;
         for app in config.monitor.iter_mut().flat_map(|monitor| monitor.apps.values_mut()) {
             if let Some(source) = &app.source {
                 app.compiled = apps::compile(&path.with_file_name("").join(source))?;
             }
         }
-        let rules =
-            config.middlebox.rules.as_ref().map(|rules| path.with_file_name("").join(rules));
-        config.middlebox.file = rules.as_deref().map(read_lines).transpose()?;
-        let key = config.hash_key_file.as_ref().map(|key| path.with_file_name("").join(key));
-        config.hash_key = key.as_deref().map(read_hash_key).transpose()?;
         Ok(config)
     }
 
@@ -68,13 +72,13 @@ impl Config {
 
     /// For a file that is given for its `[monitor]` alone.
     pub fn read_monitor(path: &Path) -> Result<Settings> {
-        Self::read(path)?
+        Self::read_with_apps(path)?
             .monitor
             .with_context(|| format!("{} has no [monitor] section", path.display()))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = decode(bytes);
+    fn parse(source: impl Read) -> Result<Self> {
+        let text = read_text(source)?;
         let config: Self =
             toml::from_str(&text).map_err(|error| anyhow!("{}", error.to_string().trim_end()))?;
         match config.monitor.as_ref().map(Settings::check) {
@@ -125,13 +129,13 @@ mod tests {
         let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let latin1 = TEXT.chars().map(|c| c as u8).collect();
         for bytes in [Vec::from(TEXT), windows.into(), wide, latin1] {
-            assert_eq!(Config::parse(&bytes).unwrap(), expected);
+            assert_eq!(Config::parse(&bytes[..]).unwrap(), expected);
         }
     }
 
     #[test]
     fn names_the_line_and_the_choices_for_a_mistake() {
-        let error = Config::parse(b"\nofload = \"off\"").unwrap_err().to_string();
+        let error = Config::parse(&b"\nofload = \"off\""[..]).unwrap_err().to_string();
         assert!(error.contains("line 2") && error.contains("`offload`"), "{error}");
     }
 }

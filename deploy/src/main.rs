@@ -9,6 +9,7 @@ mod metrics;
 mod output;
 mod packet;
 mod shadow;
+mod signals;
 mod stage_source;
 mod summary;
 mod text;

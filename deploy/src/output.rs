@@ -1,11 +1,15 @@
 //! What the commands print.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
-use shunt_host::Versioned;
 use shunt_host::graph::Obstacle;
+use shunt_host::{Reason, Versioned};
 
 use crate::cli::Format;
 
@@ -20,7 +24,7 @@ pub fn report<T: Serialize>(
     } else {
         describe(value)
     };
-    print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+    print_lines(&lines).map(drop)
 }
 
 /// One report of a stream.
@@ -28,11 +32,20 @@ pub fn json_line(value: &impl Serialize) -> serde_json::Result<String> {
     serde_json::to_string(&Versioned::new(value))
 }
 
+/// Returns whether the reader is still there.
+pub fn print_lines(lines: &[String]) -> Result<bool> {
+    write(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+}
+
 /// For text that is known to be safe for a terminal.
 pub fn print(text: &str) -> Result<()> {
+    write(text).map(drop)
+}
+
+fn write(text: &str) -> Result<bool> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 
@@ -56,9 +69,12 @@ pub fn warn(warning: &str) {
 
 /// Names come from the kernel, and must not steer the terminal.
 pub fn printable(text: &str) -> String {
+    let coded = |c| format!("\\u{:04x}", u32::from(c));
     let escape = |c: char| match c {
         '\n' => "\n".into(),
-        _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
+        // Those that have no width, or turn the direction of writing.
+        '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' => coded(c),
+        _ if c.is_control() => coded(c),
         _ => c.to_string(),
     };
     text.chars().map(escape).collect()
@@ -96,4 +112,17 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub fn obstacle_lines(indent: &str, lead: &str, obstacle: &Obstacle) -> Vec<String> {
     let remedy = obstacle.remedy.iter().map(|remedy| format!("{indent}  try: {remedy}"));
     [format!("{indent}{lead}{obstacle}")].into_iter().chain(remedy).collect()
+}
+
+/// The commonest first.
+pub fn reason_lines(packets: &BTreeMap<Reason, u64>) -> Vec<String> {
+    let mut sorted = Vec::from_iter(packets);
+    sorted.sort_by_key(|&(_, &count)| Reverse(count));
+    let row = |(why, &count): (&Reason, _)| [grouped(count), why.to_string(), why.meaning().into()];
+    table("  ", &[0], &Vec::from_iter(sorted.into_iter().map(row)))
+}
+
+pub fn local(time: f64, format: &str) -> String {
+    let time = Timestamp::from_millisecond((time * 1e3) as i64).unwrap_or(Timestamp::MAX);
+    time.to_zoned(TimeZone::system()).strftime(format).to_string()
 }

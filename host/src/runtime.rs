@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use crate::Options;
 use crate::{Result, probe};
 
 pub const DIRECTORY: &str = "/run/shunt";
@@ -35,4 +36,13 @@ pub fn make_folder(path: impl AsRef<Path>) -> io::Result<()> {
         fs::set_permissions(DIRECTORY, Permissions::from_mode(0o700))?;
     }
     Ok(())
+}
+
+impl Options {
+    /// With the namespace's own files for rules and stages, where it names none.
+    pub fn with_kept_state(mut self) -> Result<Self> {
+        self.rule_journal.get_or_insert(path(JOURNAL)?);
+        self.stage_file.get_or_insert(path(STAGES)?);
+        Ok(self)
+    }
 }

@@ -18,14 +18,16 @@ mod settings;
 mod shared_sketch;
 mod sketch;
 mod tables;
+mod telemetry;
 
 pub use counters::{CardCounters, Count, Counters};
 pub use dispatcher::{SELECTION_MAP, Selections};
 pub use error::{Error, Result};
 pub use monitor::Monitor;
 pub use report::{Alert, AppState, Interval, Moment, PolicyState, Row, State, Talker};
-pub use settings::{Mistake, Place, Settings, Telemetry};
+pub use settings::{Mistake, Place, Settings};
 pub use shared_sketch::{HashKey, SharedSketch, hash_key_from};
 pub use tables::Entries;
+pub use telemetry::Telemetry;
 
 shunt_loader::include_abi!();

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use shunt_host::Options;
 use shunt_host::placement::{Hook, Offload};
-use shunt_host::{Options, runtime};
 use shunt_nic::{PROFILES, Profile};
 
 use super::{choice, monitor};
@@ -103,9 +103,7 @@ impl Setup {
             monitor,
             hash_key: file.hash_key,
             middlebox: file.middlebox,
-            rule_journal: Some(runtime::path(runtime::JOURNAL)?),
             stages: stages.unwrap_or_default(),
-            stage_file: Some(runtime::path(runtime::STAGES)?),
             interfaces: if self.interfaces.is_empty() {
                 file.interfaces
             } else {
@@ -114,10 +112,10 @@ impl Setup {
             offload: self.offload.unwrap_or(file.offload),
             offload_drops: self.offload_drops || file.offload_drops,
             hook: self.hook.unwrap_or(file.hook),
-            is_rehearsal: false,
             nic: self.nic,
-            nic_is_external: false,
-        })
+            ..Default::default()
+        }
+        .with_kept_state()?)
     }
 }
 

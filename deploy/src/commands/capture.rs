@@ -18,8 +18,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::pcapng::Pcapng;
 use crate::cli::{self, Usage};
 use crate::control::{Request, has_hung_up};
-use crate::daemon::on_signals;
 use crate::output::{counted, json_line, printable, warn};
+use crate::signals::on_signals;
 use crate::summary::summary;
 
 const BATCH: usize = 1024;
@@ -179,7 +179,7 @@ impl Named<'_> {
 
     fn describe(&self) -> String {
         let Self { ingress, arrived: Frame { bytes, length, .. }, .. } = self;
-        let time = super::intervals::local(self.time.as_secs_f64(), "%T%.3f");
+        let time = crate::output::local(self.time.as_secs_f64(), "%T%.3f");
         let (what, verdict) = (summary(bytes), self.verdict());
         let after = self.left.as_ref().map(|(_, frame)| summary(&frame.bytes));
         let after = after.filter(|after| *after != what).map(|after| format!(" as {after}"));

@@ -1,14 +1,10 @@
 //! Prints intervals, live or replayed, and applications' tables.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use shunt_monitor::plot::short;
 use shunt_monitor::{Interval, Row};
 
-use crate::output::{grouped, json_line, printable, table};
+use crate::output::{grouped, json_line, local, print_lines, table};
 
 const HEADINGS: [&str; 7] = ["packets", "bytes", "TCP", "UDP", "ICMP", "SYNs", "flows"];
 const LINES_BETWEEN_HEADINGS: u64 = 40;
@@ -39,11 +35,7 @@ impl Printer {
     }
 
     fn write(&mut self, lines: &[String]) -> Result<()> {
-        let text: String = lines.iter().map(|line| printable(line) + "\n").collect();
-        match io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
-            other => other?,
-        }
+        self.is_closed |= !print_lines(lines)?;
         Ok(())
     }
 
@@ -83,9 +75,4 @@ pub fn describe_rows(rows: &[Row]) -> Vec<String> {
     };
     let headings = ["flow", "packets", "bytes", "first seen"].map(String::from);
     table("", &[1, 2], &Vec::from_iter([headings].into_iter().chain(rows.iter().map(cells))))
-}
-
-pub fn local(time: f64, format: &str) -> String {
-    let time = Timestamp::from_millisecond((time * 1e3) as i64).unwrap_or(Timestamp::MAX);
-    time.to_zoned(TimeZone::system()).strftime(format).to_string()
 }

@@ -5,13 +5,14 @@ use shunt_monitor::apps::{self, AppSettings, Kind};
 use shunt_monitor::{PolicyState, Row, State};
 
 use super::intervals::{Printer, describe_rows};
-use crate::cli::Format;
 use crate::cli::monitor::{Action, Monitor};
+use crate::cli::{Format, Usage};
 use crate::config::Config;
 use crate::control::{MonitorRequest, News, Request};
 use crate::output::{report, table};
 
 pub fn monitor(Monitor { action, count, json }: Monitor) -> Result<()> {
+    ensure!(count.is_none() || action.is_none(), Usage("--count is only for watching".into()));
     let request = match action {
         None => return watch(count.unwrap_or(u64::MAX), json),
         Some(Action::Show { app, top }) => {

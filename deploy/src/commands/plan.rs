@@ -1,6 +1,6 @@
 use anyhow::Result;
 use shunt_host::Plan;
-use shunt_host::placement::{InterfacePlan, Place};
+use shunt_host::placement::InterfacePlan;
 
 use crate::cli::{Format, Setup};
 use crate::output::{obstacle_lines, report, table};
@@ -49,13 +49,12 @@ fn describe(plan: &Plan) -> Vec<String> {
 
 fn stages(interface: &InterfacePlan) -> Vec<String> {
     let rows = interface.stages.iter().map(|placed| {
-        let place = match placed.place {
-            Place::Nic => "NIC",
-            Place::Host => "host",
-            Place::Linux => "Linux",
-        };
         let cost = placed.instructions.map(|count| format!(" (about {count} instructions)"));
-        [placed.label().into(), place.into(), placed.reason.clone() + &cost.unwrap_or_default()]
+        [
+            placed.label().into(),
+            placed.place.title().into(),
+            placed.reason.clone() + &cost.unwrap_or_default(),
+        ]
     });
     table("  ", &[], &rows.collect::<Vec<_>>())
 }

@@ -1,5 +1,5 @@
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -11,6 +11,8 @@ use super::intervals::Printer;
 use crate::cli::Usage;
 use crate::cli::monitor::Replay;
 use crate::config::Config;
+use crate::output::warn;
+use crate::text::is_same_file;
 
 const ROWS_SHOWN: usize = 20;
 
@@ -18,10 +20,7 @@ pub fn replay(arguments: Replay) -> Result<()> {
     let Replay { file, config, telemetry, svg, show, json } = arguments;
     let mut settings = config.as_deref().map(Config::read_monitor).transpose()?.unwrap_or_default();
     settings.telemetry = telemetry.telemetry.unwrap_or(settings.telemetry);
-    let same = |one: &Path, other: &Path| {
-        one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
-    };
-    if svg.iter().any(|svg| config.iter().chain([&file]).any(|input| same(svg, input))) {
+    if svg.iter().any(|svg| config.iter().chain([&file]).any(|input| is_same_file(svg, input))) {
         return Err(Usage("--svg names a file that is to be read".into()).into());
     }
     let cannot_read = || format!("cannot read {}", file.display());
@@ -65,10 +64,7 @@ pub fn replay(arguments: Replay) -> Result<()> {
                 .into(),
         );
     }
-    for warning in warnings {
-        // With nowhere to write to, the results still stand.
-        let _ = writeln!(io::stderr(), "warning: {warning}");
-    }
+    warnings.iter().for_each(|warning| warn(warning));
     if let Some(app) = show {
         printer.print_rows(&replay.monitor().rows(&app, ROWS_SHOWN)?)?;
     }

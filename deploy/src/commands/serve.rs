@@ -16,7 +16,7 @@ use signal_hook::iterator::Signals;
 use tracing::info;
 
 use crate::cli::serve::Serve;
-use crate::output::{grouped, printable, report, start_log};
+use crate::output::{counted, grouped, printable, report, start_log};
 
 const BACKLOG: usize = 4096;
 
@@ -29,6 +29,8 @@ struct QueueCounts {
     retransmitted: u64,
     bad_segments: u64,
     cookies_sent: u64,
+    overflows: u64,
+    evicted: u64,
 }
 
 #[derive(Serialize)]
@@ -112,7 +114,7 @@ fn addresses(device: &Device, arguments: &Serve) -> Result<Vec<SocketAddr>> {
             !found.is_empty(),
             Error::remediable(
                 format!("{name} has no address for {wanted}"),
-                format!("ip address add ADDRESS dev {name}")
+                format!("ip address add ADDRESS dev {}", shunt_host::in_shell(name))
             )
         );
         all.extend(found.into_iter().map(|ip| SocketAddr::new(ip, wanted.port())));
@@ -125,10 +127,7 @@ fn addresses(device: &Device, arguments: &Serve) -> Result<Vec<SocketAddr>> {
 fn announce(arguments: &Serve, device: &Device, addresses: &[SocketAddr], is_zero_copy: bool) {
     let urls =
         Vec::from_iter(addresses.iter().map(|address| format!("http://{address}/"))).join(" and ");
-    let queues = match device.queues() {
-        1 => "1 queue".into(),
-        count => format!("{count} queues"),
-    };
+    let queues = counted(device.queues() as usize, "queue");
     let mode = if is_zero_copy { "zero-copy" } else { "copy mode" };
     let place = if device.is_alone() { "alone" } else { "in the daemon's pipeline" };
     let line = format!(
@@ -160,6 +159,8 @@ fn run(
         retransmitted: stats.retransmitted,
         bad_segments: stats.bad_segments,
         cookies_sent: stats.cookies_sent,
+        overflows: stats.overflows,
+        evicted: stats.evicted,
     })
 }
 

@@ -1,5 +1,4 @@
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, bail, ensure};
@@ -12,6 +11,7 @@ use crate::cli::{Format, Usage};
 use crate::control::{Request, StageRequest};
 use crate::output::{counted, grouped, print, report, table, warn};
 use crate::stage_source::{compile, read_entries};
+use crate::text::is_same_file;
 use crate::text::name_of;
 
 pub fn stage(arguments: Stage) -> Result<()> {
@@ -96,9 +96,10 @@ fn tables(action: Table, format: Format) -> Result<()> {
 }
 
 fn build(file: &Path, output: &Path, format: Format) -> Result<()> {
-    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    let is_source = identity(file).is_some_and(|source| Some(source) == identity(output));
-    ensure!(!is_source, Usage(format!("the output would overwrite {}", file.display())));
+    ensure!(
+        !is_same_file(file, output),
+        Usage(format!("the output would overwrite {}", file.display()))
+    );
     let ends_in =
         |path: &Path, end| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));
     let bytes = match (ends_in(file, "p4"), ends_in(output, "c")) {

@@ -3,12 +3,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use shunt_host::{Error, runtime};
 
-use super::{Envelope, Reply, Request, VERSION};
+use super::{Envelope, MAX_REQUEST, Reply, Request, VERSION};
 
 pub struct Client(UnixStream);
 
@@ -44,9 +44,14 @@ impl Client {
             Request::Stop => Duration::from_secs(5),
             _ => Duration::from_secs(10),
         };
+        let line = serde_json::to_string(&Envelope { version: VERSION, request })? + "\n";
+        let mebibytes = MAX_REQUEST >> 20;
+        ensure!(
+            line.len() as u64 <= MAX_REQUEST,
+            "the request takes more than the daemon's {mebibytes} MiB"
+        );
         let exchange = || {
             self.0.set_read_timeout(Some(patience))?;
-            let line = serde_json::to_string(&Envelope { version: VERSION, request })? + "\n";
             (&self.0).write_all(line.as_bytes())?;
             let mut line = String::new();
             BufReader::new(&self.0).read_line(&mut line).map(|_| line)

@@ -24,6 +24,8 @@ use crate::shadow;
 
 /// Raised when a request or a reply changes its meaning.
 const VERSION: u32 = 1;
+/// Room for compiled applications.
+const MAX_REQUEST: u64 = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -11,11 +11,9 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use shunt_host::{Claim, runtime};
 
-use super::{Envelope, Reply, Request, VERSION};
+use super::{Envelope, MAX_REQUEST, Reply, Request, VERSION};
 
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
-/// Room for compiled applications.
-const MAX_REQUEST: u64 = 64 << 20;
 
 /// Talks to clients on threads of their own, so that a slow one cannot hold up the lease.
 pub struct Server {

@@ -10,13 +10,11 @@ mod service;
 mod shift;
 mod stages;
 
-use std::io;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail};
 use shunt_host::{Claim, Engine, Error};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::low_level::pipe;
 use tracing::{info, warn};
 
 use self::exporter::Exporter;
@@ -27,6 +25,7 @@ use crate::cli::run::{Run, Settings};
 use crate::control::{Call, Client, Server};
 use crate::output::printable;
 use crate::shadow::Shadow;
+use crate::signals::on_signals;
 
 /// All that outlasts a reload.
 struct Daemon<'a> {
@@ -123,16 +122,6 @@ impl Daemon<'_> {
         info!("stopped, and removed everything");
         Ok(())
     }
-}
-
-/// A stream that becomes readable when one of `signals` arrives.
-pub fn on_signals(signals: &[i32]) -> io::Result<UnixStream> {
-    let (reader, writer) = UnixStream::pair()?;
-    reader.set_nonblocking(true)?;
-    for &signal in signals {
-        pipe::register(signal, writer.try_clone()?)?;
-    }
-    Ok(reader)
 }
 
 fn already_running() -> Error {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use shunt_host::Reason;
+use shunt_host::{Reason, in_shell};
 
-use crate::output::{grouped, table};
+use crate::output::{grouped, reason_lines};
 
 /// Only the first are kept.
 pub const DISAGREEMENTS_KEPT: usize = 20;
@@ -57,10 +57,7 @@ impl Report {
                 "these are samples, since packets came faster than they could be examined".into(),
             );
         }
-        let reasons = self.slow_by_reason.iter();
-        let rows =
-            reasons.map(|(why, &count)| [grouped(count), why.to_string(), why.meaning().into()]);
-        lines.extend(table("  ", &[0], &Vec::from_iter(rows)));
+        lines.extend(reason_lines(&self.slow_by_reason));
         for disagreement in &self.disagreements {
             lines.extend([String::new(), disagreement.describe()]);
         }
@@ -75,6 +72,7 @@ impl Disagreement {
             None => "nothing".into(),
         });
         let Passage { interface, frame } = &self.arrived;
+        let interface = in_shell(interface);
         format!(
             "a disagreement; see shunt explain iif {interface} hex {frame}\n  \
              shunt would send {shunt}\n  Linux sent {linux}"

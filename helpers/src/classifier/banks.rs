@@ -28,7 +28,8 @@ impl Banks {
         let count = length.div_ceil(PAGE_CELLS);
         if count > abi::BANK_PAGES as usize {
             return Err(Error::Object(format!(
-                "{length} cells of rules and counters are too many"
+                "the rules, with their counters for each CPU, take more than {} MiB",
+                (abi::BANK_PAGES as usize * PAGE_CELLS * size_of::<abi::cell>()) >> 20
             )));
         }
         let pages = (0..count).map(|_| InnerArray::create("rule_cells", abi::PAGE_CELLS));

@@ -79,6 +79,7 @@ impl<H: Handler> Server<H> {
     }
 
     /// What counts against [`Limits::held_bytes`] now.
+    #[doc(hidden)]
     pub fn held_bytes(&self) -> usize {
         self.ledger.bytes
     }

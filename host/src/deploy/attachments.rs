@@ -134,7 +134,7 @@ impl Attachments {
                 self.xdp_refusals.insert(link.ifindex, link.mtu);
             }
             Step::DriverRefused(error) => {
-                let refusal = (link.clone(), refusal(link, &error));
+                let refusal = (link.clone(), xdp::refusal(link, &error));
                 return Ok(self.driver_refusals.insert(link.ifindex, refusal).is_none());
             }
             Step::CardRefused(why) => {
@@ -256,20 +256,4 @@ pub fn wanted_programs(
 /// Whether nothing differs but the carrier, which a failed attach can itself take down.
 fn same_setup(before: &Link, now: &Link) -> bool {
     before.ifindex == now.ifindex && *before == Link { running: before.running, ..now.clone() }
-}
-
-fn refusal(link: &Link, error: &io::Error) -> Obstacle {
-    let detail = format!("its driver ({}) refused XDP: {error}", link.driver.name);
-    let remedy = match link.peer {
-        _ if errno(error) == Some(libc::EEXIST) => {
-            "take the other XDP program off, then restart shunt".into()
-        }
-        Some(peer) if peer.mtu > 1500 => "lower the MTU at both ends of the veth".into(),
-        _ if link.mtu > 1500 => format!("a lower MTU: ip link set dev {} mtu 1500", link.name),
-        _ => format!(
-            "many drivers need spare queues for XDP: see ethtool -l {}, and dmesg",
-            link.name
-        ),
-    };
-    Obstacle::new(Reason::IngressDevice, detail).remedy(remedy)
 }

@@ -9,7 +9,8 @@ use shunt_monitor::{CardCounters, Counters, Entries, SELECTION_MAP, Selections};
 use shunt_nic::{Firmware, Profile};
 
 use super::blocklist::{Blocked, Blocklist};
-use super::custom::{Copies, Shelf, StageCounts};
+use super::copies::{Copies, StageCounts};
+use super::custom::Shelf;
 use super::variant::Entry;
 use super::workshop::Workshop;
 use crate::placement::{Place, Stage};

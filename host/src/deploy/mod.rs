@@ -4,6 +4,7 @@ mod attachments;
 mod blocklist;
 mod cards;
 mod connections;
+mod copies;
 mod custom;
 mod leftovers;
 mod linked;

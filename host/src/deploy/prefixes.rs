@@ -25,19 +25,18 @@ impl Prefixes {
         Ok(())
     }
 
-    /// Adds those that the host program `predecessor` strips. Returns whether all had room.
+    /// Adds those that the host program `predecessor` strips, if all have room. With only some of
+    /// them, no later daemon would ever have room again.
     pub fn inherit(&mut self, predecessor: u32) -> Result<bool> {
         let theirs = Program::from_id(predecessor)?.table::<u32, abi::known_prefix>(PREFIX_MAP);
         let Some(theirs) = theirs else { return Ok(false) };
+        let mut new = Vec::new();
         for index in 0..abi::KNOWN_PREFIXES {
-            let is_new =
-                |prefix: &abi::known_prefix| prefix.size != 0 && !self.known.contains(prefix);
-            let Some(prefix) = theirs.get(&index)?.filter(is_new) else { continue };
-            if self.known.len() == self.table.capacity() {
-                return Ok(false);
-            }
-            self.add(prefix)?;
+            new.extend(theirs.get(&index)?.filter(|it| it.size != 0 && !self.known.contains(it)));
         }
-        Ok(true)
+        if self.known.len() + new.len() > self.table.capacity() {
+            return Ok(false);
+        }
+        new.into_iter().try_for_each(|prefix| self.add(prefix)).map(|()| true)
     }
 }

@@ -113,6 +113,7 @@ impl Programs {
             }
             kept.last_used.elapsed() < SPARE_LIFE
         });
+        self.crowded.retain(|variant, _| self.loaded.contains_key(variant));
     }
 
     pub fn by_id(&self, id: u32) -> Option<&Program> {

@@ -11,7 +11,7 @@ use crate::placement::{Hook, InterfacePlan, Offload, Stage};
 use crate::stages::Position;
 use crate::{Graph, PerFamily, abi};
 
-/// In the order of [`super::PROGRAM_NAMES`].
+/// Those for XDP are in the order of [`super::PROGRAM_NAMES`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entry {
     #[default]
@@ -192,8 +192,6 @@ impl Variant {
             .zip(self.custom_at)
             .fold(self.custom.add_to(knobs), |all, (id, slots)| all.with(id, slots))
             .with(abi::KNOB_START_BITS, at_start.map(|slot| slot.bit).sum::<u32>())
-            .with(abi::KNOB_STAGE_IN_GAP, false)
-            .with(abi::KNOB_GAP_READS_HASH, false)
             .with(shunt_helpers::abi::KNOB_SHADOW, self.is_shadow)
             .with(abi::KNOB_STEER, self.server != 0)
             .with(

@@ -7,8 +7,11 @@ use std::time::Duration;
 use libbpf_rs::libbpf_sys::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_HW_MODE, XDP_FLAGS_REPLACE};
 use shunt_loader::Program;
 
+use crate::graph::Obstacle;
 use crate::netlink::headers::Ifinfomsg;
-use crate::netlink::{Request, Socket};
+use crate::netlink::{Request, Socket, errno};
+use crate::snapshot::Link;
+use crate::{Reason, in_shell};
 
 const IFLA_XDP_FD: u16 = 1;
 const IFLA_XDP_FLAGS: u16 = 3;
@@ -41,4 +44,23 @@ pub fn exchange(
             .number(IFLA_XDP_EXPECTED_FD, fd(old.as_ref()))
     });
     Socket::route()?.execute(&request)
+}
+
+/// What the driver's `error` means for the operator.
+pub fn refusal(link: &Link, error: &io::Error) -> Obstacle {
+    let detail = format!("its driver ({}) refused XDP: {error}", link.driver.name);
+    let remedy = match link.peer {
+        _ if errno(error) == Some(libc::EEXIST) => {
+            "take the other XDP program off, then restart shunt".into()
+        }
+        Some(peer) if peer.mtu > 1500 => "lower the MTU at both ends of the veth".into(),
+        _ if link.mtu > 1500 => {
+            format!("a lower MTU: ip link set dev {} mtu 1500", in_shell(&link.name))
+        }
+        _ => format!(
+            "many drivers need spare queues for XDP: see ethtool -l {}, and dmesg",
+            in_shell(&link.name)
+        ),
+    };
+    Obstacle::new(Reason::IngressDevice, detail).remedy(remedy)
 }

@@ -14,6 +14,7 @@ pub fn read_configuration() -> Result<Snapshot> {
 
 /// The plan for the configuration as it stands. Changes nothing.
 pub fn plan(options: &Options) -> Result<Plan> {
+    let options = &options.clone().with_kept_state()?;
     let kernel = Kernel::probe()?;
     let snapshot = &read_once(&kernel)?.snapshot;
     let book = new_middlebox(&kernel, options).foresee(&middlebox::links(snapshot, options))?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use shunt_middlebox::{Change, Links, Listing, Middlebox, NicRules, Reader, Rulebook};
 use shunt_nic::Profile;
 
-use super::{BELOW, Engine};
+use super::{BELOW, Engine, without_program};
 use crate::graph::{Policing, rule_warnings};
 use crate::placement::{Attach, Hook, Offload};
 use crate::snapshot::{Layer, Link};
@@ -155,13 +155,8 @@ impl Engine {
 
     fn why_unpoliced(&self, name: &str) -> Option<Error> {
         let plan = self.plan.interfaces.iter().find(|plan| plan.name == name)?;
-        let why = plan.left_to_linux.as_ref();
-        (!matches!(plan.attach, Attach::Xdp | Attach::Tc)).then(|| {
-            Error::remediable(
-                format!("rules cannot apply on {name}: {}", why.map_or(BELOW, |why| &why.detail)),
-                why.and_then(|why| why.remedy.as_deref()).unwrap_or("another interface"),
-            )
-        })
+        (!matches!(plan.attach, Attach::Xdp | Attach::Tc))
+            .then(|| without_program("rules cannot apply on", plan))
     }
 
     /// Of the interfaces, and of the rules from `first_rule` on.

@@ -85,8 +85,9 @@ pub struct Engine {
 impl Engine {
     /// Returns once packets are accelerated. From then on, call [`Engine::run_for`], or
     /// [`Engine::wait`] and [`Engine::step`]: 2 s after the last step, Linux forwards again.
+    /// It takes over the middlebox's rules and the custom stages that its predecessor has left.
     pub fn start(_: &Claim, options: Options) -> Result<Self> {
-        let mut engine = Self::prepare(options)?;
+        let mut engine = Self::prepare(options.with_kept_state()?)?;
         engine.deploy()?;
         Ok(engine)
     }
@@ -338,9 +339,13 @@ impl Drop for Engine {
 }
 
 fn cannot_accelerate(plan: &InterfacePlan) -> Error {
+    without_program("cannot accelerate", plan)
+}
+
+fn without_program(problem: &str, plan: &InterfacePlan) -> Error {
     let why = plan.left_to_linux.as_ref();
     Error::remediable(
-        format!("cannot accelerate {}: {}", plan.name, why.map_or(BELOW, |why| &why.detail)),
+        format!("{problem} {}: {}", plan.name, why.map_or(BELOW, |why| &why.detail)),
         why.and_then(|why| why.remedy.as_deref()).unwrap_or("another interface"),
     )
 }

@@ -7,6 +7,7 @@ use shunt_monitor::{Interval, Moment, Monitor, Settings};
 
 use super::{BELOW, Engine};
 use crate::graph::Monitoring;
+use crate::in_shell;
 use crate::introspect::procfs;
 use crate::placement::Attach;
 use crate::{Error, Result};
@@ -52,7 +53,10 @@ impl Engine {
             let plan = &self.plan.interfaces[self.graph.position(name)?];
             if self.middlebox.book().enabled.contains(name) {
                 let problem = format!("{name} cannot be a mirror port while rules apply there");
-                return Err(Error::remediable(problem, format!("shunt rule disable {name}")));
+                return Err(Error::remediable(
+                    problem,
+                    format!("shunt rule disable {}", in_shell(name)),
+                ));
             }
             if matches!(plan.attach, Attach::No | Attach::Below | Attach::Failed) {
                 let why = plan.left_to_linux.as_ref().map_or(BELOW, |why| &why.detail);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Engine;
 use crate::graph::Server;
+use crate::in_shell;
 use crate::placement::{Attach, Stage};
 use crate::steering::Registration;
 use crate::{Options, Snapshot};
@@ -48,7 +49,8 @@ impl Engine {
                 None if port.is_policed() => (
                     "its middlebox rules run on TC, which a server would overtake",
                     format!(
-                        "shunt rule disable {name}, start the server, and enable it again; or shunt run --hook xdp"
+                        "shunt rule disable {}, start the server, and enable it again; or shunt run --hook xdp",
+                        in_shell(name)
                     ),
                 ),
                 None => {

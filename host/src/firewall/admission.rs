@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::condition::Known;
+use super::filter::usual_state;
 use super::lookup::Lookups;
 use super::outlook::{Fate, Outlook};
 use super::sequence::Sequence;
@@ -57,7 +58,8 @@ pub fn why_unjudged(filter: &Filter, setting: &Setting, address: SocketAddr) -> 
         let mut known = known_bits(setting, family, segment, sequence.flags);
         fix_destination(&mut known, address);
         if !exempts {
-            known[usize::from(key::CT_STATE)] = (!0, usual_state(segment, sequence.flags));
+            known[usize::from(key::CT_STATE)] =
+                (!0, usual_state(segment, sequence.flags, abi::CT_STATE_NEW));
         }
         if !filter.sets_marks[family] {
             known[usize::from(key::MARK)] = (!0, 0);
@@ -77,18 +79,13 @@ pub fn why_unjudged(filter: &Filter, setting: &Setting, address: SocketAddr) -> 
     ))
 }
 
-fn usual_state(segment: abi::segment, flags: u32) -> u32 {
-    let is_tracked = segment > abi::SEGMENT_BEFORE_TRACKING && flags & abi::FILTER_TRACKS != 0;
-    if is_tracked { abi::CT_STATE_NEW } else { abi::CT_STATE_INVALID }
-}
-
 /// The server answers only a unicast source whose route leaves by its link, so the traits are known.
 fn known_bits(setting: &Setting, family: Family, segment: abi::segment, flags: u32) -> Known {
     let mut known: Known = [(0, 0); _];
     key::fix_ingress(&mut known, &setting.link);
     known[usize::from(key::OUT)..usize::from(key::CT_STATE)].fill((!0, 0));
     let tcp = libc::IPPROTO_TCP as u32;
-    let states = usual_state(segment, flags) | abi::CT_STATE_UNTRACKED;
+    let states = usual_state(segment, flags, abi::CT_STATE_NEW) | abi::CT_STATE_UNTRACKED;
     let traits = abi::TRAIT_DELIVERED
         | (abi::TRAIT_MARK_RULES * u32::from(setting.routes_by_mark))
         | (abi::TRAIT_ELSEWHERE * u32::from(setting.is_elsewhere));

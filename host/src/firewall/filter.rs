@@ -201,13 +201,17 @@ fn only_for(own: Condition, station: &Station<'_>, block: u32, program: &mut Pro
     entry
 }
 
+pub(super) fn usual_state(segment: abi::segment, flags: u32, if_tracked: u32) -> u32 {
+    let is_tracked = segment > abi::SEGMENT_BEFORE_TRACKING && flags & abi::FILTER_TRACKS != 0;
+    if is_tracked { if_tracked } else { abi::CT_STATE_INVALID }
+}
+
 fn known_bits(family: Family, segment: abi::segment, flags: u32) -> Known {
     let mut known: Known = [(0, 0); WORDS];
     known[usize::from(key::FAMILY)] = (!0, key::family_word(family));
     let absent = if family == Family::Ipv4 { abi::TRAIT_EXTENDED } else { 0 };
     known[usize::from(key::TRAITS)].0 = absent | abi::TRAIT_DELIVERED | abi::TRAIT_ELSEWHERE;
-    let tracked = segment > abi::SEGMENT_BEFORE_TRACKING && flags & abi::FILTER_TRACKS != 0;
-    let usual = if tracked { abi::CT_STATE_ESTABLISHED } else { abi::CT_STATE_INVALID };
+    let usual = usual_state(segment, flags, abi::CT_STATE_ESTABLISHED);
     known[usize::from(key::CT_STATE)].0 = !(usual | abi::CT_STATE_UNTRACKED);
     if segment < abi::SEGMENT_BEFORE_SNAT {
         known[usize::from(key::OUT)..usize::from(key::CT_STATE)].fill((!0, 0));

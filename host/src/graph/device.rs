@@ -4,6 +4,7 @@ use shunt_nic::Profile;
 
 use super::{Obstacle, netfilter, stack};
 use crate::firewall::Filter;
+use crate::in_shell;
 use crate::placement::Hook;
 use crate::snapshot::{Layer, Link, Qdisc};
 use crate::{Family, Reason, Snapshot};
@@ -83,7 +84,7 @@ pub fn hidden_tags(snapshot: &Snapshot, link: &Link) -> Option<Obstacle> {
     let switches: String = link.driver.vlan_stripping.iter().map(|f| format!(" {f} off")).collect();
     Some(
         Obstacle::new(Reason::Vlan, detail)
-            .remedy(format!("{first}ethtool -K {}{switches}", link.name)),
+            .remedy(format!("{first}ethtool -K {}{switches}", in_shell(&link.name))),
     )
 }
 
@@ -124,7 +125,7 @@ pub fn egress_obstacles(snapshot: &Snapshot, link: &Link) -> Vec<Obstacle> {
         let detail = "it accepts ICMP redirects, and one has arrived that may still hold";
         let remedy = format!(
             "sysctl -w net/ipv4/conf/{{all,{}}}/accept_redirects=0, and wait five minutes",
-            link.name
+            in_shell(&link.name)
         );
         found.push(Obstacle::new(Reason::SpecialRoute, detail).only(Family::Ipv4).remedy(remedy));
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use shunt_middlebox::Rulebook;
 use shunt_middlebox::language::{Range, Rule};
 
+use crate::in_shell;
 use crate::snapshot::{Conf, Link};
 use crate::{Family, Snapshot};
 
@@ -47,7 +48,7 @@ pub fn warnings(snapshot: &Snapshot, book: &Rulebook, first_rule: usize) -> Vec<
     let chaining =
         ports.iter().filter(|(port, _)| port.driver.chains_packets && !port.forwards_by_xdp());
     let of_gro = chaining.map(|(Link { name, .. }, _)| {
-        format!("rules would rewrite only the first of the packets that {name} chains: ethtool -K {name} rx-gro-list off")
+        format!("rules would rewrite only the first of the packets that {name} chains: ethtool -K {} rx-gro-list off", in_shell(name))
     });
     absent
         .map(|name| format!("there is no interface {name:?} for now"))
@@ -85,10 +86,10 @@ fn of_new_sources(snapshot: &Snapshot, ports: &[(&Link, &Link)], rule: &Rule) ->
     let all = snapshot.sysctls.all[Family::Ipv4];
     let own = rule.new_sources().flat_map(within).next();
     let of_own = own.zip(culprit(&|conf| !conf.accept_local && !all.accept_local)).map(|((own, _), name)| {
-        format!("Linux forwards nothing from its own address {own} without: sysctl -w net/ipv4/conf/{name}/accept_local=1")
+        format!("Linux forwards nothing from its own address {own} without: sysctl -w net/ipv4/conf/{}/accept_local=1", in_shell(name))
     });
     let of_filter = culprit(&|conf| conf.rp_filter.max(all.rp_filter) != 0).map(|name| {
-        format!("Linux may discard a packet for its new source; this stops it: sysctl -w net/ipv4/conf/{{all,{name}}}/rp_filter=0")
+        format!("Linux may discard a packet for its new source; this stops it: sysctl -w net/ipv4/conf/{{all,{}}}/rp_filter=0", in_shell(name))
     });
     of_own.into_iter().chain(of_filter).collect()
 }

@@ -13,6 +13,7 @@ mod stages;
 #[cfg(test)]
 pub(crate) mod tests;
 mod wildcards;
+mod wishes;
 
 use std::sync::Arc;
 
@@ -20,12 +21,12 @@ use shunt_helpers::RouteTables;
 
 pub use custom::Staging;
 use hook::Chooser;
-pub use hook::{Server, Wishes};
 pub use middlebox::{Policing, warnings as rule_warnings};
 pub use monitoring::Monitoring;
 pub(crate) use netfilter::ingress_obstacles;
 pub use obstacle::Obstacle;
 pub use stack::Stacks;
+pub use wishes::{Server, Wishes};
 
 pub use self::wildcards::Wildcards;
 use crate::firewall::Filter;

@@ -4,6 +4,7 @@ use ipnet::IpNet;
 use shunt_helpers::{Limit, RouteTables, Source};
 
 use super::{Graph, Obstacle, Routing, SourceCheck};
+use crate::in_shell;
 use crate::snapshot::{Link, Quirk, Rule};
 use crate::{Family, Reason, Snapshot};
 
@@ -24,7 +25,7 @@ pub fn why_not_forwarding(snapshot: &Snapshot, link: &Link, family: Family) -> O
         _ => "all",
     };
     let switch = format!("net/{}/conf/{scope}/forwarding", family.sysctl_name());
-    Some(off("forwarding is off").remedy(format!("sysctl -w {switch}=1")))
+    Some(off("forwarding is off").remedy(format!("sysctl -w {}=1", in_shell(&switch))))
 }
 
 pub fn checks(snapshot: &Snapshot, tables: &RouteTables, link: &Link, family: Family) -> Routing {
@@ -108,7 +109,12 @@ fn add_multipath(snapshot: &Snapshot, family: Family, graph: &mut Graph) {
             .remedy(format!("sysctl -w {sysctl}=0")),
     };
     if graph.tables.multipath_hops.len() + hops.len() > RouteTables::MAX_HOPS {
-        graph.everywhere.push(obstacle);
+        let detail = format!(
+            "{}, and over {} next hops are affected",
+            obstacle.detail,
+            RouteTables::MAX_HOPS
+        );
+        graph.everywhere.push(Obstacle { detail, ..obstacle });
     } else {
         graph.tables.multipath_hops.extend(hops);
         graph.partial.push(obstacle);

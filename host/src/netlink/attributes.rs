@@ -76,7 +76,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn text(self) -> String {
-        String::from_utf8_lossy(self.name()).into_owned()
+        crate::names::decoded(self.name())
     }
 
     pub fn address(self) -> Option<IpAddr> {

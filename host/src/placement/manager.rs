@@ -18,6 +18,16 @@ pub enum Place {
     Linux,
 }
 
+impl Place {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Nic => "NIC",
+            Self::Host => "host",
+            Self::Linux => "Linux",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlacedStage {
     pub stage: Stage,

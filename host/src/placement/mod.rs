@@ -16,6 +16,7 @@ pub use options::{Hook, Offload, Options};
 pub use stage::{Needs, Stage};
 
 use crate::graph::{Obstacle, Port};
+use crate::in_shell;
 use crate::snapshot::Layer;
 use crate::{Family, Graph, Reason, Result};
 
@@ -296,8 +297,10 @@ fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (A
     if let Some(other) = link.xdp_holder(shares).filter(|_| needs_xdp) {
         let why =
             because(&format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id));
-        let remedy =
-            format!("stop that program's owner, or: ip link set dev {} xdp off", link.name);
+        let remedy = format!(
+            "stop that program's owner, or: ip link set dev {} xdp off",
+            in_shell(&link.name)
+        );
         return Err((Attach::Failed, why.remedy(remedy)));
     }
     // An idle program would only cost time, and a link that is down may be on its way elsewhere.

@@ -83,6 +83,13 @@ impl Follower {
         self.gate.iter().filter_map(Gate::fd).chain([self.events.as_fd()])
     }
 
+    /// The rules for SYNs depend on where those addresses are.
+    pub fn keep_listening(&mut self, stays: impl Fn(SocketAddr) -> bool) {
+        let before = self.listening.len();
+        self.listening.retain(|&address| stays(address));
+        self.is_stale |= self.listening.len() < before;
+    }
+
     pub fn changes(&mut self) -> Result<Changes> {
         let mut changes = Changes::default();
         let drained = self.events.drain(|message| {

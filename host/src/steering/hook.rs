@@ -7,6 +7,7 @@ use shunt_loader::Program;
 use super::registry::{Registration, Seat};
 use crate::deploy::SERVER_PROGRAM;
 use crate::deploy::xdp::{self, Side};
+use crate::in_shell;
 use crate::introspect::{LinkReader, Surveyor};
 use crate::snapshot::Link;
 use crate::{Error, Result, runtime};
@@ -67,16 +68,8 @@ impl Hook {
             // A daemon that is starting has come first.
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => return Ok(false),
             Err(error) => {
-                let remedy = if link.mtu > 1500 {
-                    "a lower MTU"
-                } else {
-                    "an interface whose driver has native XDP"
-                };
-                return Err(refusal(
-                    name,
-                    &format!("its driver ({}) refused XDP: {error}", link.driver.name),
-                    remedy,
-                ));
+                let why = xdp::refusal(link, &error);
+                return Err(refusal(name, &why.detail, why.remedy.unwrap_or_default()));
             }
         }
         Ok(true)
@@ -109,7 +102,7 @@ fn require_free(link: &Link) -> Result<()> {
         Some(other) => Err(refusal(
             name,
             &format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id),
-            format!("stop that program's owner, or: ip link set dev {name} xdp off"),
+            format!("stop that program's owner, or: ip link set dev {} xdp off", in_shell(name)),
         )),
         None => Ok(()),
     }

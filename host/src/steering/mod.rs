@@ -7,6 +7,7 @@ mod hook;
 mod interrupts;
 mod paths;
 mod registry;
+mod reservation;
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,6 +27,7 @@ use self::hook::{Hook, refusal};
 pub use self::paths::{Paths, Route};
 pub(crate) use self::registry::{Registration, Registry};
 use crate::deploy::SERVER_PROGRAM;
+use crate::in_shell;
 use crate::introspect::ethtool::Ethtool;
 use crate::introspect::{FirewallReader, LinkReader, Surveyor};
 use crate::netlink::Socket;
@@ -101,7 +103,7 @@ impl Steering {
             return Err(refusal(
                 name,
                 "it has fewer queues to send than to receive",
-                format!("ethtool -L {name}, to give it as many of each"),
+                format!("ethtool -L {}, to give it as many of each", in_shell(name)),
             ));
         }
 
@@ -163,6 +165,7 @@ impl Steering {
     /// For a listener. Returns the address with the port that Linux has picked, if it had none.
     pub fn listen(&self, address: SocketAddr, is_filtered: bool) -> Result<SocketAddr> {
         let mut follower = lock(&self.follower);
+        follower.keep_listening(|address| lock(&self.claims).has(address));
         let is_new = !follower.listening.contains(&address);
         if is_new {
             follower.listening.push(address);
@@ -184,14 +187,14 @@ impl Steering {
                             "{} is not an address of this host, or is still tentative",
                             address.ip()
                         ),
-                        format!("ip address add {} dev {name}", address.ip()),
+                        format!("ip address add {} dev {}", address.ip(), in_shell(name)),
                     )
                     .with_errno(libc::EADDRNOTAVAIL),
                     _ => Error::System { action: "reserve the port", cause },
                 })
             });
         if is_new {
-            follower.listening.pop();
+            follower.keep_listening(|other| other != address);
             follower.listening.extend(claimed.as_ref().ok());
         }
         claimed
@@ -230,6 +233,7 @@ impl Steering {
     /// Returns what has changed, and what is amiss for now.
     pub fn step(&self) -> (Changes, Vec<String>) {
         let mut follower = lock(&self.follower);
+        follower.keep_listening(|address| lock(&self.claims).has(address));
         let changes = follower.changes().unwrap_or(Changes {
             routes: true,
             neighbours: true,
@@ -291,7 +295,11 @@ fn suitable(links: Vec<Link>, name: &str) -> Result<Link> {
         Some(link) if !link.could_run_xdp() => "it is neither an Ethernet port nor a veth",
         Some(link) if link.master.is_some() => "it is a port of another device",
         Some(link) if !link.up => {
-            return Err(refusal(name, "it is down", format!("ip link set dev {name} up")));
+            return Err(refusal(
+                name,
+                "it is down",
+                format!("ip link set dev {} up", in_shell(name)),
+            ));
         }
         Some(link) => return Ok(link.clone()),
     };

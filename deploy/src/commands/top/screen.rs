@@ -9,8 +9,8 @@ use shunt_host::placement::{InterfacePlan, Place};
 use shunt_monitor::plot::short;
 
 use super::rates::{InterfaceRates, Rates};
-use crate::commands::intervals::local;
 use crate::control::Overview;
+use crate::output::local;
 use crate::output::{printable, table};
 
 pub struct Screen {
@@ -89,12 +89,12 @@ impl Screen {
     fn stages(&self) -> Vec<String> {
         let mut groups: Vec<(Vec<String>, Vec<&str>)> = Vec::new();
         for (_, plan) in self.shown() {
-            let line = |(place, word)| {
+            let line = |place: Place| {
                 let there = plan.stages.iter().filter(|placed| placed.place == place);
                 let names = Vec::from_iter(there.map(|placed| placed.label()));
-                (!names.is_empty()).then(|| format!("  {word:6}{}", names.join(" ")))
+                (!names.is_empty()).then(|| format!("  {:6}{}", place.title(), names.join(" ")))
             };
-            let places = [(Place::Nic, "NIC"), (Place::Host, "host"), (Place::Linux, "Linux")];
+            let places = [Place::Nic, Place::Host, Place::Linux];
             let lines = Vec::from_iter(places.into_iter().filter_map(line));
             match groups.iter_mut().find(|group| group.0 == lines) {
                 Some((_, names)) => names.push(&plan.name),

@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::blob;
+use super::matches::bits_of;
 use crate::abi;
 use crate::language::{Field, Kind, Range, Rule, Subject, Target, TcpOption, Value};
 
@@ -80,16 +81,12 @@ impl Edits {
             Value::Number(number) => *number,
             _ => return,
         };
-        let (first, shift) = field.place();
-        let halves = if field.width > 64 { &[64, 0][..] } else { &[0] };
-        for (word, down) in (first - abi::WORD_NETWORK as u8..).zip(halves) {
-            let [mask, value] =
-                [field.most(), number].map(|bits| (((bits >> down) as u64) << shift).to_be());
+        for bits in bits_of(field, Range { low: number, high: number }) {
             self.edits.push(abi::box_edit {
                 kind: abi::EDIT_WORD as u8,
-                word,
-                mask,
-                value,
+                word: bits.word - abi::WORD_NETWORK as u8,
+                mask: bits.mask.to_be(),
+                value: bits.value.to_be(),
                 ..Zeroable::zeroed()
             });
         }

@@ -65,7 +65,7 @@ impl Values {
 }
 
 /// The bits of `field` that the addresses of a prefix, or a single value, have in common.
-fn bits_of(field: &Field, range: Range) -> impl Iterator<Item = Bits> {
+pub fn bits_of(field: &Field, range: Range) -> impl Iterator<Item = Bits> {
     let (word, shift) = field.place();
     let mask = field.most() & !(range.low ^ range.high);
     let halves = if field.width > 64 { &[64, 0][..] } else { &[0] };

@@ -162,7 +162,11 @@ fn assemble(
         checks.extend(clause.iter().enumerate().map(|(index, test)| test.check(flags(index))));
     }
     if checks.len() > abi::RULE_CHECKS as usize {
-        return Err("the rule has too many long payload tests".into());
+        return Err(format!(
+            "the rule has too many long payload tests: it needs {} comparisons, and may have {}",
+            checks.len(),
+            abi::RULE_CHECKS
+        ));
     }
 
     let word_checks = checks.len();

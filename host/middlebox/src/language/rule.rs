@@ -232,7 +232,9 @@ impl fmt::Display for Target {
         };
         match self {
             Self::Accept => out.write_str("accept"),
-            Self::Drop(10_000) => out.write_str("drop"),
+            Self::Drop(chance) if u32::from(*chance) == crate::abi::CERTAIN => {
+                out.write_str("drop")
+            }
             Self::Drop(chance) => write!(out, "drop {}", f64::from(*chance) / 100.0),
             Self::Modify(subject, value) => {
                 write!(out, "mod {subject}")?;

@@ -43,7 +43,7 @@ impl Extension<'_> {
     /// The text of a `comment` match.
     pub fn comment(&self) -> Option<String> {
         let text = self.data.split(|&byte| byte == 0).next().filter(|_| self.name == "comment")?;
-        Some(String::from_utf8_lossy(text).into_owned())
+        Some(crate::names::decoded(text))
     }
 
     pub fn as_match(&self) -> Vec<Item> {
