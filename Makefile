@@ -7,6 +7,8 @@ C_SOURCES = $(shell find $(CRATES) tests -name '*.[ch]' -not -path 'p4/generated
 PYTHON_SOURCES = $(shell find $(CRATES) scripts -name '*.py')
 
 GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-in 32 --seeds 2
+# Each guest has one processor.
+SIDE_BY_SIDE = $(MAKE) --no-print-directory --jobs=2 --output-sync --keep-going
 
 .PHONY: all deb demo bench test soak lint format unit-test end-to-end-test nfp-check guest-test guests p4-generate test-tools clean
 
@@ -25,7 +27,8 @@ bench: all
 	@scripts/install-packages bench
 	@$(AS_ROOT) target/release/shunt-bench $(or $(ARGS),all target/bench)
 
-test: lint unit-test end-to-end-test nfp-check guest-test
+test: lint unit-test end-to-end-test guests
+	@$(SIDE_BY_SIDE) guest-6.12 guest-6.1 nfp-check
 
 lint: test-tools
 	cargo fmt --all --check
@@ -47,8 +50,9 @@ format: test-tools
 unit-test: test-tools
 	PROPTEST_RNG_SEED=$(or $(SEED),1) cargo test --workspace --locked
 
+# The tests wait for the kernel about half of the time.
 end-to-end-test: all test-tools
-	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 # It upgrades from the build of the commit PREVIOUS.
 PREVIOUS ?= HEAD~1
@@ -56,8 +60,8 @@ soak: all test-tools
 	rm -rf target/previous/source && mkdir -p target/previous/source
 	git archive $(PREVIOUS) | tar -xm -C target/previous/source
 	cd target/previous/source && cargo build --release --locked --bin shunt --target-dir ..
-	$(AS_ROOT) $(VENV)/bin/pytest -rP tests/test_churn.py tests/test_faults.py --changes 10000 \
-		--faults 1000 --previous $(CURDIR)/target/previous/release/shunt $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/pytest -rP -n 3 --maxschedchunk 1 tests/test_churn.py tests/test_faults.py \
+		--changes 10000 --faults 1000 --previous $(CURDIR)/target/previous/release/shunt $(ARGS)
 
 nfp-check: all guests
 	@for name in acl amplification; do target/release/shunt stage build $$name -o target/$$name.o; done
@@ -65,9 +69,8 @@ nfp-check: all guests
 		check="target/release/shunt-nfp-check $$(cat /sys/class/net/nfp0/ifindex)" && \
 		$$check && $$check --stages target/acl.o target/amplification.o'
 
-# Side by side, since each guest has one processor.
 guest-test: all guests
-	@$(MAKE) --no-print-directory --jobs=2 --output-sync --keep-going guest-6.12 guest-6.1
+	@$(SIDE_BY_SIDE) guest-6.12 guest-6.1
 
 guest-6.%:
 	$(AS_ROOT) $(VENV)/bin/pytest --guest 6.$* $(or $(ARGS),$(GUEST_TESTS))

@@ -18,6 +18,8 @@ from pathlib import Path
 CACHE = Path(__file__).resolve().parents[1] / "target/guest"
 KERNELS = {"6.12": "linux-image-6.12-amd64", "6.1": "linux-image-amd64"}
 BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p"]
+# With programs at random addresses, QEMU translates each again whenever it is run.
+QUICKER = "norandmaps mitigations=off init_on_alloc=0 audit=0"
 TIME_LIMIT_SECONDS = 3600
 STATUS = "guest: exit status "
 
@@ -103,7 +105,7 @@ def run(version: str, command: list[str]) -> int:
             *["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio", "-m", "3G"],
             *["-kernel", str(root / f"boot/vmlinuz-{release}")],
             *["-initrd", str(make_initramfs(Path(work), root, release, command))],
-            *["-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off"],
+            *["-append", f"console=ttyS0 loglevel=1 panic=-1 {QUICKER}"],
             *[
                 "-virtfs",
                 "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
