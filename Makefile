@@ -60,7 +60,7 @@ soak: all test-tools
 	rm -rf target/previous/source && mkdir -p target/previous/source
 	git archive $(PREVIOUS) | tar -xm -C target/previous/source
 	cd target/previous/source && cargo build --release --locked --bin shunt --target-dir ..
-	$(AS_ROOT) $(VENV)/bin/pytest -rP -n 3 --maxschedchunk 1 tests/test_churn.py tests/test_faults.py \
+	$(AS_ROOT) $(VENV)/bin/pytest -rP -n 3 --dist loadgroup tests/test_churn.py tests/test_faults.py \
 		--changes 10000 --faults 1000 --previous $(CURDIR)/target/previous/release/shunt $(ARGS)
 
 nfp-check: all guests
