@@ -56,12 +56,13 @@ end-to-end-test: all test-tools
 
 # It upgrades from the build of the commit PREVIOUS.
 PREVIOUS ?= HEAD~1
-soak: all test-tools
+soak: deb guests
 	rm -rf target/previous/source && mkdir -p target/previous/source
 	git archive $(PREVIOUS) | tar -xm -C target/previous/source
 	cd target/previous/source && cargo build --release --locked --bin shunt --target-dir ..
 	$(AS_ROOT) $(VENV)/bin/pytest -rP -n 3 --dist loadgroup tests/test_churn.py tests/test_faults.py \
 		--changes 10000 --faults 1000 --previous $(CURDIR)/target/previous/release/shunt $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/pytest --guest 6.12 tests/test_systemd.py
 
 nfp-check: all guests
 	@for name in acl amplification; do target/release/shunt stage build $$name -o target/$$name.o; done
