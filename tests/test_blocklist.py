@@ -117,3 +117,13 @@ def test_entries_outlive_only_a_daemon_that_is_killed(offloading, ending, linger
     offloading.shunt.end(ending)
     time.sleep(LEASE_SECONDS + 0.2)
     assert exchange(offloading, BLOCKED[:1]).fast == lingers
+
+
+@pytest.mark.heavy
+def test_the_host_drops_what_the_nic_has_no_room_for(offloading):
+    sources = [f"10.{8 + (n >> 16)}.{n >> 8 & 255}.{n & 255}" for n in range(70_000)]
+    many = f"set four {{ type ipv4_addr; elements = {{ {', '.join(sources)} }}; }}"
+    offloading.configure(table(many, early(DROPS[0])))
+    samples = [packet(src=source) for source in sources[1::500]]
+    assert expect(offloading, [*samples, packet()], FAST).ports() == [1]
+    assert_same_counters(offloading)

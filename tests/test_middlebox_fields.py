@@ -145,3 +145,18 @@ def test_fragments_share_their_luck(bench, match):
     datagrams = [list(map(addressed, fragments(v4(udp(bytes(24))), 8, 16))) for _ in range(40)]
     left = survivors(bench, list(itertools.chain(*datagrams)))
     assert {sum(piece in left for piece in datagram) for datagram in datagrams} == {0, 3}
+
+
+def test_a_fragment_whose_first_was_pushed_out_is_dropped(bench):
+    bench.rules.load(["udp-dport 2000 mod ip-ttl 9"])
+    first, later = map(addressed, fragments(v4(udp(bytes(24))), 16))
+    bench.send(first)
+    # Each has another destination and its own identifier, and the checksum stays as it is.
+    identifier, last = int.from_bytes(first[18:20]), int.from_bytes(first[32:34])
+    for step in range(1, 50_000):
+        words = [((identifier + step) % 0xFFFF).to_bytes(2), ((last - step) % 0xFFFF).to_bytes(2)]
+        bench.send(first[:18] + words[0] + first[20:32] + words[1] + first[34:])
+        if step % 100 == 0:
+            bench.receive(wait=False)
+    survivors(bench, [first[:12] + b"\x88\xb5" + bytes(46)])
+    assert bench.check([(later, None)]) == {"fragments": 1}

@@ -152,7 +152,8 @@ def test_the_picture_marks_triggers_and_alerts(replay, tmp_path):
     policy = f"[[monitor.policy]]\nname = '{odd}'\napps = ['dns']\nwhen = 'syns > 1'"
     replay(capture, "--svg", "odd.svg", settings=policy)
     assert f"{odd} starts" in "".join(ElementTree.parse(tmp_path / "odd.svg").getroot().itertext())
-    assert replay(capture, "--svg", "./capture").returncode == 2
+    (tmp_path / "link").hardlink_to(tmp_path / "capture")
+    assert [replay(capture, "--svg", same).returncode for same in ("./capture", "link")] == [2, 2]
     assert (tmp_path / "capture").read_bytes() == capture
 
 

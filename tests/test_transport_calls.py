@@ -173,6 +173,24 @@ def test_bad_arguments_give_an_error_with_a_text(program):
             call(name, *arguments)
 
 
+def test_a_failed_listen_leaves_the_firewall_as_it_was(program):
+    """This rule cannot be judged while an address of another interface is served."""
+    rule = "-m addrtype ! --dst-type LOCAL --limit-iface-in -j DROP"
+    program.site.host.run(f"iptables -A INPUT {rule}")
+    program.open("listen", FOUR, 80, 8)
+    program.idle(600)
+    with pytest.raises(OSError, match=CLIENT[FOUR]):
+        program.open("listen", CLIENT[FOUR], 80, 8)
+
+    def is_admitted():
+        far = program.enter_context(program.site.client.socket())
+        far.setblocking(False)
+        far.connect_ex((FOUR, 80))
+        return program.call("wait", byref(Event()), 1, 100) == 1
+
+    wait_until(is_admitted, "a client gets in", PATIENCE_SECONDS)
+
+
 def test_a_warning_reaches_stderr(capfd, program):
     program.open("listen", FOUR, 80, 8)
     chain = "chain in { type filter hook input priority 0; tcp dport 80 limit rate 1/second drop; }"
