@@ -124,6 +124,16 @@ def test_no_next_header_is_in_no_ipset_with_ports(twins):
     assert exchange(twins, [packet(True, protocol=59)]).ports() == [1]
 
 
+def test_a_route_lookup_sees_the_mark_that_its_own_rule_has_set(twins):
+    twins.configure(
+        "ip -4 rule add fwmark 7 table 7 && ip -4 route add blackhole 10.0.0.0/24 table 7",
+        "ip -6 rule add fwmark 7 table 7 && ip -6 route add blackhole 2001:db8::/64 table 7",
+        chain(PREROUTING, "udp dport 1 meta mark set 7 fib saddr . mark . iif oif missing drop"),
+    )
+    assert expect(twins, [packet(dport=1), packet(True, dport=1)], "firewall").left == []
+    assert expect(twins, [packet(), packet(True)], FAST).ports() == [1, 1]
+
+
 STILL_FAST = {
     "anonymous chain": [chain(FORWARD, "udp dport 1 jump { counter; }")],
     "reverse path beside a rule for other marks": [

@@ -157,8 +157,17 @@ impl<'a> Lookups<'a> {
     }
 }
 
+/// A verdict map's fields, and why its members need Linux if they do; or why every packet does.
+pub fn read_map(set: &super::Set, key: &super::Value) -> Result<(Fields, Option<String>), String> {
+    let doubt = mistrust("map", &set.name, &set.trust);
+    match Fields::new(set, key).filter(|_| !matches!(set.trust, Trust::None(_))) {
+        Some(fields) => Ok((fields, doubt)),
+        None => Err(doubt.unwrap_or(format!("the key of the map {:?}", set.name))),
+    }
+}
+
 /// Completes "needs Linux for ...".
-pub fn mistrust(kind: &str, name: &str, trust: &Trust) -> Option<String> {
+fn mistrust(kind: &str, name: &str, trust: &Trust) -> Option<String> {
     match trust {
         Trust::Whole => None,
         Trust::Outsiders(why) => {

@@ -6,8 +6,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use shunt_helpers::classifier::{Action, Assignment, Image, Place, Stack, Target};
 
 use super::condition::Known;
-use super::lookup::{Lookup, Lookups, mistrust};
-use super::members::Fields;
+use super::lookup::{Lookup, Lookups, read_map};
 use super::program::{Outcome, Program, Site};
 use super::{Condition, CounterId, Doubt, Item, Query, Rule, Set, Table, Value, Verdict, key};
 use crate::abi;
@@ -302,6 +301,11 @@ impl<'a, 'p> Lowering<'a, 'p> {
         if doubtful.is_always() {
             return self.defer(at, doubt.describe());
         }
+        // This very rule may have set a word that the doubt reads.
+        let assigned = at.pending.assignment.map(|assignment| assignment.word);
+        if doubtful.0.iter().flatten().any(|test| Some(test.word) == assigned) {
+            self.settle(at);
+        }
         let earlier = self.guards.entry(doubt).or_default();
         if doubtful.is_never() || *earlier > NARROW_GUARDS {
             return Continue(());
@@ -349,12 +353,9 @@ impl<'a, 'p> Lowering<'a, 'p> {
     }
 
     fn verdict_map(&mut self, at: &mut Cursor<'a>, set: &Set, key: &Value) -> ControlFlow<()> {
-        let needs_linux = mistrust("map", &set.name, &set.trust);
-        let Some(fields) =
-            Fields::new(set, key).filter(|_| !matches!(set.trust, super::Trust::None(_)))
-        else {
-            return self
-                .defer(at, &needs_linux.unwrap_or(format!("the key of the map {:?}", set.name)));
+        let (fields, needs_linux) = match read_map(set, key) {
+            Ok(read) => read,
+            Err(because) => return self.defer(at, &because),
         };
         let next_rule = self.program.after_next_step(at.block);
         let [map, rest] =

@@ -4,10 +4,9 @@
 use std::collections::HashMap;
 
 use super::condition::Known;
-use super::lookup::{Lookups, mistrust};
-use super::members::Fields;
+use super::lookup::{Lookups, read_map};
 use super::program::Site;
-use super::{Condition, Item, Query, Rule, Ruleset, Set, Table, Trust, Value, Verdict};
+use super::{Condition, Item, Query, Rule, Ruleset, Set, Table, Value, Verdict};
 use crate::snapshot::HookPoint;
 
 /// The worst that holds for any packet that gets to some place.
@@ -186,11 +185,12 @@ impl<'a, 'l> Outlook<'a, 'l> {
     }
 
     fn verdict_map(&mut self, flow: &mut Flow, set: &Set, key: &Value, exits: &mut Exits) {
-        let doubt = mistrust("map", &set.name, &set.trust);
-        let Some(fields) = Fields::new(set, key).filter(|_| !matches!(set.trust, Trust::None(_)))
-        else {
-            flow.defer(&doubt.unwrap_or(format!("the key of the map {:?}", set.name)));
-            return exits.accepted.join(flow.matching.clone());
+        let (fields, doubt) = match read_map(set, key) {
+            Ok(read) => read,
+            Err(because) => {
+                flow.defer(&because);
+                return exits.accepted.join(flow.matching.clone());
+            }
         };
         let (mut left, mut continuing) = (std::mem::take(&mut flow.matching), Fate::Unreached);
         for (condition, verdict) in fields.by_verdict(set) {
