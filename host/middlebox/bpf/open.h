@@ -124,7 +124,7 @@ __noinline int box_choose_tuple(__u32 attempt)
 	turn_key(twin, &work->flow);
 	choose_port(work, &work->choices[MAPPED_SOURCE_PORT], attempt, &twin->destination_port);
 	choose_port(work, &work->choices[MAPPED_DESTINATION_PORT], attempt, &twin->source_port);
-	if (twin->kind && attempt)
+	if (twin->kind && attempt && work->start.is_mapped)
 		twin->source_port = twin->destination_port = bpf_get_prandom_u32();
 
 	ports = span_of(work, MAPPED_SOURCE_PORT) | span_of(work, MAPPED_DESTINATION_PORT) |
