@@ -18,7 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let claim = Claim::take()?.ok_or("shunt is running here already")?;
     let mut engine = Engine::start(&claim, options)?;
-    engine.add_stage(NewStage::from_file("protocols".as_ref())?.0)?;
+    let (stage, _warnings) = NewStage::from_file("protocols".as_ref())?;
+    engine.add_stage(NewStage { replace: true, ..stage })?;
     println!("running");
     engine.run_for(Duration::from_secs(seconds))?;
 

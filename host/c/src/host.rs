@@ -151,7 +151,7 @@ unsafe extern "C" fn shunt_add_stage(
             NewStage::from_file(Path::new(OsStr::from_bytes(file.ok_or(NULL)?)))?;
         crate::log::start();
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        engine.add_stage(NewStage { at, ..stage })?;
+        engine.add_stage(NewStage { at, replace: true, ..stage })?;
         Ok(())
     })
 }

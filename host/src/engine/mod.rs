@@ -85,14 +85,15 @@ pub struct Engine {
 impl Engine {
     /// Returns once packets are accelerated. From then on, call [`Engine::run_for`], or
     /// [`Engine::wait`] and [`Engine::step`]: 2 s after the last step, Linux forwards again.
-    /// It takes over the middlebox's rules and the custom stages that its predecessor has left.
+    /// It takes over the middlebox's rules and the added stages that its predecessor has left.
     pub fn start(_: &Claim, options: Options) -> Result<Self> {
         let mut engine = Self::prepare(options.with_kept_state()?)?;
         engine.deploy()?;
         Ok(engine)
     }
 
-    /// Reads the configuration and fills the tables, but attaches nothing.
+    /// Reads the configuration and fills the tables, but attaches nothing. It inherits only with
+    /// [`Options::with_kept_state`].
     pub fn prepare(options: Options) -> Result<Self> {
         let kernel = Kernel::probe()?;
         let watcher = Watcher::open(&kernel)?;

@@ -16,7 +16,6 @@ pub use options::{Hook, Offload, Options};
 pub use stage::{Needs, Stage};
 
 use crate::graph::{Obstacle, Port};
-use crate::in_shell;
 use crate::snapshot::Layer;
 use crate::{Family, Graph, Reason, Result};
 
@@ -295,13 +294,8 @@ fn choose_hook(port: &Port, options: &Options) -> std::result::Result<Attach, (A
     // Others in a dispatcher would see a prefix, and there the old program runs beside the new.
     let shares = options.offload != Offload::Emulated && !port.is_bound();
     if let Some(other) = link.xdp_holder(shares).filter(|_| needs_xdp) {
-        let why =
-            because(&format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id));
-        let remedy = format!(
-            "stop that program's owner, or: ip link set dev {} xdp off",
-            in_shell(&link.name)
-        );
-        return Err((Attach::Failed, why.remedy(remedy)));
+        let (why, remedy) = other.in_the_way(link);
+        return Err((Attach::Failed, because(&why).remedy(remedy)));
     }
     // An idle program would only cost time, and a link that is down may be on its way elsewhere.
     let down = (hook == Hook::Tc && !link.up).then(|| because("it is down"));

@@ -129,6 +129,17 @@ pub struct XdpProgram {
     pub members: Option<Vec<XdpProgram>>,
 }
 
+impl XdpProgram {
+    /// The problem and its remedy, where it keeps shunt off `link`.
+    pub fn in_the_way(&self, link: &Link) -> (String, String) {
+        let name = crate::in_shell(&link.name);
+        (
+            format!("the program {:?} (id {}) holds its XDP hook", self.name, self.id),
+            format!("stop that program's owner, or: ip link set dev {name} xdp off"),
+        )
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Driver {
     pub name: String,

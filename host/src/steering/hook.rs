@@ -7,7 +7,6 @@ use shunt_loader::Program;
 use super::registry::{Registration, Seat};
 use crate::deploy::SERVER_PROGRAM;
 use crate::deploy::xdp::{self, Side};
-use crate::in_shell;
 use crate::introspect::{LinkReader, Surveyor};
 use crate::snapshot::Link;
 use crate::{Error, Result, runtime};
@@ -99,11 +98,10 @@ fn require_free(link: &Link) -> Result<()> {
         ));
     }
     match link.xdp.as_ref().filter(|program| !program.is_shunt) {
-        Some(other) => Err(refusal(
-            name,
-            &format!("the program {:?} (id {}) holds its XDP hook", other.name, other.id),
-            format!("stop that program's owner, or: ip link set dev {} xdp off", in_shell(name)),
-        )),
+        Some(other) => {
+            let (why, remedy) = other.in_the_way(link);
+            Err(refusal(name, &why, remedy))
+        }
         None => Ok(()),
     }
 }

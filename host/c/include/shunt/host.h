@@ -55,7 +55,7 @@ int shunt_status(struct shunt_engine *engine, char **json);
 
 /*
  * `file` is P4, C, an object or the name of a shipped stage. `position` is "start", "middle" or
- * "end".
+ * "end". It replaces a stage of the same name.
  */
 int shunt_add_stage(struct shunt_engine *engine, const char *file, const char *position);
 
