@@ -10,7 +10,7 @@ GUEST_TESTS := -m '(differential or nfp or guest) and not heavy' --one-in 32 --s
 # Each guest has one processor.
 SIDE_BY_SIDE = $(MAKE) --no-print-directory --jobs=2 --output-sync --keep-going
 
-.PHONY: all deb demo bench test soak lint format unit-test end-to-end-test nfp-check guest-test guests p4-generate test-tools clean
+.PHONY: all deb demo bench test soak lint format unit-test end-to-end-test bench-test nfp-check guest-test guests p4-generate test-tools clean
 
 all:
 	@scripts/install-packages build
@@ -27,7 +27,7 @@ bench: all
 	@scripts/install-packages bench
 	@$(AS_ROOT) target/release/shunt-bench $(or $(ARGS),all target/bench)
 
-test: lint unit-test end-to-end-test guests
+test: lint unit-test end-to-end-test bench-test guests
 	@$(SIDE_BY_SIDE) guest-6.12 guest-6.1 nfp-check
 
 lint: test-tools
@@ -52,7 +52,10 @@ unit-test: test-tools
 
 # The tests wait for the kernel about half of the time.
 end-to-end-test: all test-tools
-	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 4 --dist loadfile $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 4 --dist loadfile -m 'not floods' $(ARGS)
+
+bench-test: all test-tools
+	$(AS_ROOT) $(VENV)/bin/pytest -m floods $(ARGS)
 
 # It upgrades from the build of the commit PREVIOUS.
 PREVIOUS ?= HEAD~1

@@ -10,6 +10,8 @@ import pytest
 from harness.namespace import Namespace
 from harness.shunt import BINARY
 
+pytestmark = pytest.mark.floods
+
 BENCH = f"{BINARY}-bench"
 BRIEFLY = ["--rounds", "1", "--seconds", "1"]
 NARROW = "tc qdisc add dev right root tbf rate 10mbit burst 64k limit 64k"

@@ -161,6 +161,8 @@ def test_a_busy_station_stays_and_a_silent_one_ages_out(switch):
     switch.configure(
         f"bridge fdb replace {STRANGER} dev eth1 master static",
         "ip link set br0 type bridge ageing_time 200",
+        # It was last heard before the daemon started, and may have aged out.
+        lambda device: device.send(bytes(hello(A)), 0),
     )
     before, end = switch.shunt.paths(), time.monotonic() + 5
     while time.monotonic() < end:

@@ -1,5 +1,6 @@
 """Numbered packets flow while the configuration and the daemon change at random."""
 
+import contextlib
 import os
 import random
 import re
@@ -155,7 +156,13 @@ def test_the_daemon_does_not_grow(device, shunt, changes):
     def at_rest():
         churn.undo()
         time.sleep(SPARE_SECONDS + 2)
-        return holdings(shunt)
+        samples = []
+        while len(samples) < 5:
+            # Each poll opens files for a moment.
+            with contextlib.suppress(FileNotFoundError):
+                samples.append(holdings(shunt))
+            time.sleep(0.1)
+        return {name: min(sample[name] for sample in samples) for name in samples[0]}
 
     early = at_rest()
     churn.change(changes)

@@ -81,11 +81,10 @@ def test_host_port(node, origin):
         server = node.add_pod(ports={HOST_PORT: PORT})
         client = outside if origin == "outside" else node.add_pod()
         node.shunt.run("sync")
-        with (
-            mostly_fast(node.shunt, share=0.8),
-            transfer(client, server, (node.address, HOST_PORT)) as stream,
-        ):
-            stream.more(2 * BLOCKS)
+        with transfer(client, server, (node.address, HOST_PORT)) as stream:
+            node.shunt.run("sync")
+            with mostly_fast(node.shunt, share=0.8):
+                stream.more(2 * BLOCKS)
         if origin == "outside":
             assert stream.seen_as == "192.0.2.1"
 

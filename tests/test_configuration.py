@@ -82,7 +82,11 @@ CASES = {
     ),
     "routes vanish with their link": (["ip link set eth1 down"], both("local-or-no-route", [0])),
     "destination becomes local": (
-        ["ip address add 10.1.0.9/32 dev lo", "ip address add 2001:db8:100::9/128 dev lo"],
+        [
+            "ip address add 10.1.0.9/32 dev lo",
+            "ip address add 2001:db8:100::9/128 dev lo",
+            "until ip -6 route show table local | grep -q 2001:db8:100::9; do sleep 0.01; done",
+        ],
         [(v4(ICMP(type=0)), "local-or-no-route", []), (v6(), "local-or-no-route", [0])],
     ),
     **{

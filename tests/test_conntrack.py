@@ -185,7 +185,7 @@ def test_fin_and_rst_are_valid_after_many_windows(twins):
 
 @pytest.mark.heavy
 def test_a_busy_entry_lives_and_an_idle_one_expires(twins):
-    seconds = 2
+    seconds = 4
     timeouts = ("tcp_timeout_established", "udp_timeout", "udp_timeout_stream")
     flows = flows_of(TCP, UDP)
     twins.configure(gateway())

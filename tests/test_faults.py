@@ -58,9 +58,12 @@ def test_each_call_may_fail_while_a_new_daemon_takes_over(
     numbers = sorted({1 + step * (total - 1) // (share - 1) for step in range(share)})
     survived = 0
     for number in numbers:
+        calls.unlink()
         with traced(
             device, calls, f"-etrace={call}", f"-einject={call}:error={error}:when={number}"
         ) as daemon:
+            # A start's calls vary a little in number, so one of the last may come in a later poll.
+            wait_until(lambda: calls.exists() and "INJECTED" in calls.read_text(), "a call fails")
             if settle(daemon, shunt):
                 survived += 1
             else:
@@ -71,7 +74,6 @@ def test_each_call_may_fail_while_a_new_daemon_takes_over(
                     False,
                 ), said
             assert_unharmed(device, f"{call} {number}")
-        assert "INJECTED" in calls.read_text()
     print(
         f"{call}: {len(numbers)} of {total} failed in turn, and the daemon ran on after {survived}"
     )

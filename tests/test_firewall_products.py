@@ -40,7 +40,7 @@ def receive(connection):
             assert whole, f"block {index} arrived damaged"
 
 
-def transfer(client, server, address):
+def transfer(shunt, client, server, address):
     """Data each way, then a close from each end. Returns the address that the server saw."""
     family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
     with server.socket(family) as listener, client.socket(family) as near:
@@ -52,6 +52,8 @@ def transfer(client, server, address):
         listener.settimeout(60)
         far, (seen, *_) = listener.accept()
         far.settimeout(60)
+        # Linux forwards the connection until the daemon has handed it over.
+        shunt.run("sync")
         with far, ThreadPoolExecutor() as threads:
             for sender, receiver in ((near, far), (far, near)):
                 sending = threads.submit(send, sender)
@@ -65,9 +67,9 @@ def transfer(client, server, address):
 
 def assert_fast_transfer(shunt, client, server, address, seen_as):
     before = shunt.paths()
-    assert transfer(client, server, address) == seen_as
+    assert transfer(shunt, client, server, address) == seen_as
     paths = shunt.paths() - before
-    assert paths[FAST] >= 0.95 * paths.total(), paths
+    assert paths[FAST] > 0.95 * paths.total(), paths
 
     # The server's end goes only once the last ACK has come through.
     wait_until(

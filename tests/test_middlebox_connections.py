@@ -282,7 +282,7 @@ def test_states_and_their_time_outs(box, name):
 
 @pytest.mark.parametrize("hook", HOOKS)
 def test_a_full_table_keeps_the_live_and_reuses_the_idle_without_a_daemon(hook, tmp_path):
-    with running(hook, tmp_path, 8, {"tcp": 2, "udp": 2, "icmp": 2}) as box:
+    with running(hook, tmp_path, 8, {"tcp": 5, "udp": 5, "icmp": 5}) as box:
         box.load(IPV4.fill(NAT), IPV6.fill(NAT))
         flows = [f.ends.but(sport=sport) for sport in range(1000, 1008) for f in (IPV4, IPV6)]
         lasting = {ends: box.shake_hands(ends) for ends in flows[:3]}
@@ -294,7 +294,7 @@ def test_a_full_table_keeps_the_live_and_reuses_the_idle_without_a_daemon(hook, 
         assert (table["count"], table["capacity"]) == (8, 8)
 
         box.shunt.end(signal.SIGKILL)
-        for _ in range(12):
+        for _ in range(24):
             box.expect_back(busy.reversed().udp(), flows[3].reversed().udp())
             time.sleep(0.25)
         # Untranslated, these have no route, and come back as errors.

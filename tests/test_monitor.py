@@ -219,19 +219,20 @@ def test_a_host_that_forwards_nothing_is_monitored(shunt, device):
 def test_nothing_is_lost_at_an_edge_or_across_cpus(shunt, device, tmp_path, setup):
     shunt.start(SETUPS[setup])
     load(shunt, tmp_path, QUICK + "policy = []")
-    frames = [bytes(packet(sport=n, length=100)) for n in range(1, 201)]
 
-    def burst(cpu):
+    def burst(cpu, port):
+        """Each has a port of its own, since one processor at a time serves a veth's queue."""
+        frames = [bytes(packet(port=port, sport=n, length=100)) for n in range(1, 201)]
         os.sched_setaffinity(0, [cpu])
         sent = 0
         while len(watcher.lines) < 15 and sent < 3_000_000:
-            send(device, frames)
+            send(device, frames, port)
             sent += len(frames)
         return sent
 
-    cpus = sorted(os.sched_getaffinity(0))[:4]
+    cpus = sorted(os.sched_getaffinity(0))[:2]
     with watching(shunt) as watcher, ThreadPoolExecutor(len(cpus)) as threads:
-        bursts = threads.map(burst, cpus)
+        bursts = threads.map(burst, cpus, (0, 2))
         watcher.until(lambda _: len(watcher.lines) == 15)
         sent = sum(bursts)
         watcher.until(lambda _: totals(watcher.lines)["packets"] >= sent)

@@ -338,6 +338,9 @@ def test_iptables_and_ipset_are_followed(site, back_end):
         load(site, back_end, IPTABLES["ipset"][1])
         settle(site, SILENCE, STRANGER)
         site.fetch()
+        if back_end == "nft":
+            # Until the new rules were in force, every SYN was dropped.
+            site.expect(SILENCE, STRANGER)
         site.host.run("ipset flush")
         settle(site, SILENCE)
         connection.fetch()

@@ -20,4 +20,4 @@ def test_tcp_arrives_whole(shunt, hosts, family, sender_offload):
     before = shunt.paths()
     assert transfer(*hosts, family, port=5001) == DATA
     paths = shunt.paths() - before
-    assert paths[FAST if sender_offload == "off" else "checksum-offload"] >= 0.99 * paths.total()
+    assert paths[FAST if sender_offload == "off" else "checksum-offload"] > 0.99 * paths.total()

@@ -124,7 +124,7 @@ def test_tcp_keeps_its_offloads_and_goes_straight_into_the_container(shunt, host
     shunt.run("sync")
     before, sent = shunt.paths(), sent_by_router(shunt)
     for port in range(5001, 5009):
-        assert transfer(*hosts, family, port) == DATA
+        assert transfer(*hosts, family, port, connected=lambda: shunt.run("sync")) == DATA
     paths = shunt.paths() - before
     assert 0 < paths[FAST] < 8 * len(DATA) / 1500 / 2, "segments are not cut up"
     assert sent_by_router(shunt) - sent < paths.total() - paths[FAST] / 2

@@ -34,7 +34,12 @@ def unpacked(*packages):
             pytest.skip(f"needs Debian's {', '.join(packages)}, which apt-get cannot fetch")
         for archive in Path(work).glob("*.deb"):
             subprocess.run(["dpkg-deb", "--extract", archive, f"{work}/files"], check=True)
-        Path(work, "files").rename(target)
+        try:
+            Path(work, "files").rename(target)
+        except OSError:
+            # Another worker may have finished first.
+            if not target.exists():
+                raise
     return target
 
 
