@@ -194,7 +194,9 @@ def test_linux_resets_nothing_before_the_server_has_heard_of_a_new_address(has_d
 
 
 def test_an_address_is_served_only_while_the_host_has_it():
-    with Site() as site, site.serving():
+    with Site() as site:
+        # Not `serving`: until the server hears that the address is back, Linux turns clients away.
+        site.start()
         site.fetch()
         attempt = [(CLIENT[FOUR], FOUR, 80)]
         site.host.ip([f"address del {FOUR}/24 dev eth0"])
@@ -294,7 +296,7 @@ MISTAKES = {
         ["link add big mtu 9000 up type veth peer far mtu 9000"],
         {"dev": "big"},
         "its driver (veth) refused XDP",
-        "try: a lower MTU",
+        "try: lower the MTU at both ends",
     ),
     "not our address": (
         [],
