@@ -52,7 +52,7 @@ unit-test: test-tools
 
 # The tests wait for the kernel about half of the time.
 end-to-end-test: all test-tools
-	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 4 --dist loadfile -m 'not floods' $(ARGS)
+	$(AS_ROOT) $(VENV)/bin/pytest --numprocesses 5 --dist loadfile -m 'not floods' $(ARGS)
 
 bench-test: all test-tools
 	$(AS_ROOT) $(VENV)/bin/pytest -m floods $(ARGS)
