@@ -12,6 +12,7 @@ from harness.packets import udp, v4
 from harness.shunt import BINARY, wait_until
 from harness.tools import assert_fast, need, running, send
 
+PROBES = 12
 PASSING, BLOCKED = v4(), v4(udp(dport=9))
 
 
@@ -55,15 +56,22 @@ def test_each_call_may_fail_while_a_new_daemon_takes_over(
     text = calls.read_text().split("running;")[0]
     total = len(re.findall(rf"^{call}\(", text, re.MULTILINE))
     share = request.config.getoption("faults")
-    numbers = sorted({1 + step * (total - 1) // (share - 1) for step in range(share)})
+    spread = {1 + step * (total - 1) // (share - 1) for step in range(share)}
+    # libbpf's first calls are probes, and it goes on without a feature whose probe has failed.
+    numbers = sorted({*spread, *range(1, PROBES + 1 if call == "bpf" else 1)})
     survived = 0
+
+    def has_failed():
+        return calls.exists() and "INJECTED" in calls.read_text()
+
     for number in numbers:
         calls.unlink()
         with traced(
             device, calls, f"-etrace={call}", f"-einject={call}:error={error}:when={number}"
         ) as daemon:
             # A start's calls vary a little in number, so one of the last may come in a later poll.
-            wait_until(lambda: calls.exists() and "INJECTED" in calls.read_text(), "a call fails")
+            wait_until(lambda: daemon.poll() is not None or has_failed(), "a call fails")
+            assert has_failed(), f"{call} {number}: {daemon.stderr.read()}"
             if settle(daemon, shunt):
                 survived += 1
             else:

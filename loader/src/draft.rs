@@ -97,7 +97,7 @@ impl Draft {
                 return Err(Error::last_os_error("bind a map to a BPF program"));
             }
         }
-        Program::from_fd(fd.as_fd())
+        Program::newly_loaded(fd.as_fd())
     }
 }
 

@@ -117,7 +117,7 @@ impl<'a> Loader<'a> {
         let mut programs = Vec::new();
         for name in names {
             if let Some(program) = object.progs().find(|program| program.name() == name) {
-                programs.push(Program::from_fd(program.as_fd())?);
+                programs.push(Program::newly_loaded(program.as_fd())?);
             }
         }
         let programs = programs

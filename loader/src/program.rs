@@ -35,7 +35,15 @@ impl Program {
         Self::from_fd(own(fd, "open a BPF program by its id")?.as_fd())
     }
 
-    pub(crate) fn from_fd(fd: BorrowedFd<'_>) -> Result<Self> {
+    /// libbpf leaves names out once its probe for them has failed, for whatever cause. No later
+    /// shunt would know such a program for its own.
+    pub(crate) fn newly_loaded(fd: BorrowedFd<'_>) -> Result<Self> {
+        Some(Self::from_fd(fd)?).filter(|program| !program.name.is_empty()).ok_or_else(|| {
+            Error::Object("a probe of the kernel has failed, so programs lack their names".into())
+        })
+    }
+
+    fn from_fd(fd: BorrowedFd<'_>) -> Result<Self> {
         let mut map_ids = vec![0u32; MAX_USED_MAPS];
         let mut info = sys::bpf_prog_info {
             nr_map_ids: MAX_USED_MAPS as u32,
