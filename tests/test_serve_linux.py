@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import signal
 import socket
 
@@ -24,7 +23,7 @@ from harness.server import (
     Site,
     family,
 )
-from harness.shunt import BINARY, Shunt, wait_until
+from harness.shunt import BINARY, Shunt, freeze, wait_until
 
 REUSE = [
     (),
@@ -184,8 +183,7 @@ def test_linux_resets_nothing_before_the_server_has_heard_of_a_new_address(has_d
             shunt.start()
         with site.serving() as server, site.connect(FOUR) as four:
             four.fetch()
-            server.process.send_signal(signal.SIGSTOP)
-            os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
+            freeze(server.process)
             new_own_address(site)
             assert site.pings(FOUR)
             four.ask(3000)

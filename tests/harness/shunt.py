@@ -29,6 +29,11 @@ def wait_until(condition, what, seconds=60):
     return result
 
 
+def freeze(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
 class Shunt:
     def __init__(self, namespace):
         self.namespace = namespace
@@ -58,8 +63,7 @@ class Shunt:
         return os.pread(self.output.fileno(), 1 << 20, 0).decode()
 
     def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        freeze(self.process)
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
