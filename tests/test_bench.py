@@ -179,4 +179,4 @@ def test_server_benchmark_measures_every_scenario(tmp_path):
 def test_stage_benchmark_measures_every_position_and_shipped_stage(tmp_path):
     rows = measured(tmp_path, "stages --rounds 1 --milliseconds 20")
     assert [row["stage"] for row in rows][2:4] == ["empty, at end", "acl"]
-    assert all(row["percent"]["median"] < 100 for row in rows)
+    assert all(abs(row["percent"]["median"]) < 100 for row in rows)
